@@ -1,0 +1,217 @@
+"""OpenCL for Python and NumPy: checked, leak-free and fast. Importing it loads no driver."""
+
+from clcommons import dtypes, raw
+from clcommons.conversion import (
+    double_fn,
+    long_fn,
+    wrap_byte,
+    wrap_double,
+    wrap_float,
+    wrap_int,
+    wrap_long,
+    wrap_short,
+)
+from clcommons.enums import (
+    AccessQualifier,
+    AddressingMode,
+    AddressQualifier,
+    AffinityDomain,
+    AtomicCapabilities,
+    BinaryType,
+    BuildStatus,
+    ChannelOrder,
+    ChannelType,
+    CommandType,
+    ContextProperty,
+    DeviceEnqueueCapabilities,
+    DeviceType,
+    ErrorCode,
+    ExecCapabilities,
+    ExecutionStatus,
+    FilterMode,
+    FPConfig,
+    LocalMemType,
+    MapFlags,
+    MemCacheType,
+    MemFlags,
+    MemObjectType,
+    MigrationFlags,
+    PartitionProperty,
+    QueueProperties,
+    SVMCapabilities,
+    TypeQualifier,
+)
+from clcommons.errors import (
+    BuildError,
+    CompilerWarning,
+    Error,
+    LeakError,
+    NoContextError,
+    NoDeviceError,
+    OutOfMemoryError,
+    ReleasedError,
+    UnsupportedError,
+)
+from clcommons.lifetime import is_releasable, let_release, release, with_release
+from clcommons.memory.buffer import Buffer
+from clcommons.memory.image import Image
+from clcommons.memory.mapping import Mapped
+from clcommons.memory.pinning import pinned
+from clcommons.memory.pipe import Pipe
+from clcommons.memory.sampler import Sampler
+from clcommons.memory.svm import SVM
+from clcommons.programs.arguments import Local
+from clcommons.programs.kernel import BoundKernel, Kernel, SubGroupInfo, WorkGroupInfo
+from clcommons.programs.program import BuildInfo, Program
+from clcommons.programs.signature import Parameter
+from clcommons.protocols import (
+    Info,
+    Mappable,
+    Releasable,
+    Viewable,
+    Wrappable,
+    Wrapper,
+    extract,
+    info,
+    mmap,
+    unmap,
+    view,
+)
+from clcommons.runtime import process as _process  # noqa: F401 - registers the exit and fork hooks
+from clcommons.runtime.context import Context
+from clcommons.runtime.defaults import (
+    clear_default,
+    current_context,
+    current_device,
+    current_platform,
+    current_queue,
+    set_default,
+    with_context,
+    with_cpu,
+    with_default,
+    with_gpu,
+    with_platform,
+    with_queue,
+)
+from clcommons.runtime.device import Device
+from clcommons.runtime.discovery import best_device, devices
+from clcommons.runtime.event import Event, EventProfile, UserEvent
+from clcommons.runtime.image_format import ImageFormat
+from clcommons.runtime.leaks import live_objects, track_leaks
+from clcommons.runtime.platform import Platform, platforms
+from clcommons.runtime.pool import MemoryPool, PoolStatistics
+from clcommons.runtime.query import NameVersion
+from clcommons.runtime.queue import Queue, wait
+from clcommons.wrapping import wrap
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "SVM",
+    "AccessQualifier",
+    "AddressQualifier",
+    "AddressingMode",
+    "AffinityDomain",
+    "AtomicCapabilities",
+    "BinaryType",
+    "BoundKernel",
+    "Buffer",
+    "BuildError",
+    "BuildInfo",
+    "BuildStatus",
+    "ChannelOrder",
+    "ChannelType",
+    "CommandType",
+    "CompilerWarning",
+    "Context",
+    "ContextProperty",
+    "Device",
+    "DeviceEnqueueCapabilities",
+    "DeviceType",
+    "Error",
+    "ErrorCode",
+    "Event",
+    "EventProfile",
+    "ExecCapabilities",
+    "ExecutionStatus",
+    "FPConfig",
+    "FilterMode",
+    "Image",
+    "ImageFormat",
+    "Info",
+    "Kernel",
+    "LeakError",
+    "Local",
+    "LocalMemType",
+    "MapFlags",
+    "Mappable",
+    "Mapped",
+    "MemCacheType",
+    "MemFlags",
+    "MemObjectType",
+    "MemoryPool",
+    "MigrationFlags",
+    "NameVersion",
+    "NoContextError",
+    "NoDeviceError",
+    "OutOfMemoryError",
+    "Parameter",
+    "PartitionProperty",
+    "Pipe",
+    "Platform",
+    "PoolStatistics",
+    "Program",
+    "Queue",
+    "QueueProperties",
+    "Releasable",
+    "ReleasedError",
+    "SVMCapabilities",
+    "Sampler",
+    "SubGroupInfo",
+    "TypeQualifier",
+    "UnsupportedError",
+    "UserEvent",
+    "Viewable",
+    "WorkGroupInfo",
+    "Wrappable",
+    "Wrapper",
+    "best_device",
+    "clear_default",
+    "current_context",
+    "current_device",
+    "current_platform",
+    "current_queue",
+    "devices",
+    "double_fn",
+    "dtypes",
+    "extract",
+    "info",
+    "is_releasable",
+    "let_release",
+    "live_objects",
+    "long_fn",
+    "mmap",
+    "pinned",
+    "platforms",
+    "raw",
+    "release",
+    "set_default",
+    "track_leaks",
+    "unmap",
+    "view",
+    "wait",
+    "with_context",
+    "with_cpu",
+    "with_default",
+    "with_gpu",
+    "with_platform",
+    "with_queue",
+    "with_release",
+    "wrap",
+    "wrap_byte",
+    "wrap_double",
+    "wrap_float",
+    "wrap_int",
+    "wrap_long",
+    "wrap_short",
+]

@@ -1,0 +1,230 @@
+"""Turning host values into a given dtype without changing what they mean."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, SupportsFloat, SupportsIndex, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+DType: TypeAlias = np.dtype[Any]
+
+# Booleans, integers, floats and complex numbers each fit the kinds after them.
+_RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+
+
+def as_array(data: object, what: str) -> Array:
+    """`data` as an ndarray of its own dtype, sharing its memory where it has any."""
+    if type(data) is not np.ndarray:
+        if np.any(getattr(data, "_mask", False)):
+            raise TypeError(f"{what} has masked elements; choose their value with .filled()")
+        if isinstance(data, bytes):
+            data = memoryview(data)
+        elif hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
+            data = np.from_dlpack(data)
+    array = np.asarray(data)
+    if array.dtype.hasobject or isinstance(data, str):
+        raise TypeError(
+            f"{what} must hold numbers or records, not Python objects (got {type(data).__name__})"
+        )
+    return array
+
+
+def leaves(dtype: DType, start: int = 0, name: str = "") -> Iterator[tuple[str, DType, int]]:
+    """The name, dtype and offset of each single number in a record, in field order."""
+    if dtype.names is not None:
+        for field in dtype.names:
+            field_type, offset = dtype.fields[field][:2]  # type: ignore[index]
+            yield from leaves(field_type, start + offset, field)
+    elif dtype.subdtype is not None:
+        for index in range(math.prod(dtype.shape)):
+            yield from leaves(dtype.base, start + index * dtype.base.itemsize, name)
+    else:
+        yield name, dtype, start
+
+
+def convert(data: object, dtype: DType, what: str) -> Array:
+    """`data` as a C-contiguous array of `dtype`.
+
+    Floats round to a narrower float. Anything else that would change a value is a `TypeError` or
+    an `OverflowError`. Plain numbers fill records field by field, and bytes are taken as they are.
+    """
+    if isinstance(data, bytes | bytearray):
+        if len(data) % dtype.itemsize:
+            raise ValueError(f"{what}: {len(data)} bytes are not a whole number of {dtype} items")
+        return np.frombuffer(data, dtype)
+    if isinstance(data, list | tuple | range | int) and dtype.kind in "iuV":
+        return _convert_python(data, dtype, what)
+    array = as_array(float(data) if type(data) is int and dtype.kind in "fc" else data, what)
+    if array.dtype != dtype:
+        if dtype.names is not None:
+            return _to_records(array, dtype, what)
+        if array.size:
+            return _cast(array, dtype, what)
+    return np.asarray(array, dtype, order="C")
+
+
+def _convert_python(data: object, dtype: DType, what: str) -> Array:
+    array = np.asarray(data)
+    if array.dtype.kind in "fO":
+        # NumPy would round large integers that stand beside floats, or beside negative ones.
+        exact = np.array(data, object)
+        if dtype.names is not None:
+            return _to_records(exact, dtype, what)
+        if all(isinstance(number, int | np.integer) for number in exact.flat):
+            return _narrow(exact, dtype, what)
+    return convert(array, dtype, what)
+
+
+def _narrow(integers: Array, dtype: DType, what: str) -> Array:
+    limits = np.iinfo(dtype)
+    for extreme in (integers.min(), integers.max()) if integers.size else ():
+        if not limits.min <= int(extreme) <= limits.max:
+            raise OverflowError(f"{what}: {extreme} is outside {limits.min} to {limits.max}")
+    return integers.astype(dtype, order="C")
+
+
+def _cast(array: Array, dtype: DType, what: str) -> Array:
+    source, target = _RANKS.get(array.dtype.kind), _RANKS.get(dtype.kind)
+    if source is None or target is None:
+        fits = source is target and np.can_cast(array.dtype, dtype)
+    else:
+        fits = source <= target
+    if not fits:
+        raise TypeError(
+            f"{what} takes {dtype.name}, and {array.dtype} values do not convert to it without "
+            "loss; convert them yourself if that is what you mean"
+        )
+    if source == target == 1 and not np.can_cast(array.dtype, dtype):
+        return _narrow(array, dtype, what)
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            return array.astype(dtype, order="C")
+    except FloatingPointError:
+        raise OverflowError(f"{what}: a value is too large for {dtype.name}") from None
+
+
+def _to_records(array: Array, dtype: DType, what: str) -> Array:
+    targets = list(leaves(dtype))
+    given, wanted = array.dtype.names, dtype.names or ()
+    if given is not None:
+        if len(given) != len(wanted):
+            raise TypeError(f"{what} takes records of {dtype}, not of {array.dtype}")
+        records = np.zeros(array.shape, dtype)
+        for source, name in zip(
+            wanted if set(given) == set(wanted) else given, wanted, strict=True
+        ):
+            records[name] = convert(array[source], dtype[name].base, f"{what}, field {name!r}")
+        return records
+    if array.ndim == 1 and array.size != len(targets) and array.size % len(targets) == 0:
+        array = array.reshape(-1, len(targets))
+    if array.shape[-1:] != (len(targets),):
+        raise ValueError(f"{what} takes {len(targets)} numbers a record, not shape {array.shape}")
+    records = np.zeros(array.shape[:-1], dtype)
+    for index, (name, leaf, offset) in enumerate(targets if records.size else ()):
+        column = array[..., index]
+        np.ndarray(records.shape, leaf, records, offset, records.strides)[...] = convert(
+            column.tolist() if column.dtype.hasobject else column, leaf, f"{what}, field {name!r}"
+        )
+    return records
+
+
+def item_bytes(value: object, dtype: DType, what: str) -> bytes:
+    """The bytes of `value` as one item of `dtype`."""
+    if dtype.names is not None and isinstance(value, tuple | list):
+        value = list(_flattened(value))
+    item = convert(value, dtype, what)
+    if item.size != 1:
+        raise TypeError(f"{what} takes one value, not {item.size}")
+    return item.tobytes()
+
+
+def _flattened(value: object) -> Iterator[object]:
+    if isinstance(value, np.ndarray | np.void):
+        value = value.tolist()
+    if isinstance(value, tuple | list):
+        for part in value:
+            yield from _flattened(part)
+    else:
+        yield value
+
+
+def to_size(value: object, what: str, least: int = 0) -> int:
+    """`value` as an integer of at least `least`."""
+    try:
+        size = operator.index(value)  # type: ignore[arg-type]
+    except TypeError:
+        raise TypeError(f"{what} takes integers, not {type(value).__name__}") from None
+    if size < least:
+        raise ValueError(f"{what} must be {least} or more, not {size}")
+    return size
+
+
+def to_sizes(value: object, what: str, least: int = 0) -> tuple[int, ...]:
+    """An integer or a sequence of them, as a tuple."""
+    if isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim):
+        return tuple([to_size(size, what, least) for size in value])
+    return (to_size(value, what, least),)
+
+
+def _wrap_as(value: object, scalar: type[np.generic], what: str) -> Array:
+    dtype = np.dtype(scalar)
+    return np.frombuffer(bytearray(item_bytes(value, dtype, what)), dtype)
+
+
+def wrap_byte(value: SupportsIndex) -> Array:
+    """A range-checked `char` in a one-element array, fit to be a kernel's scalar."""
+    return _wrap_as(value, np.int8, "wrap_byte")
+
+
+def wrap_short(value: SupportsIndex) -> Array:
+    """A range-checked `short` in a one-element array."""
+    return _wrap_as(value, np.int16, "wrap_short")
+
+
+def wrap_int(value: SupportsIndex) -> Array:
+    """A range-checked `int` in a one-element array.
+
+    >>> cl.wrap_int(7)
+    array([7], dtype=int32)
+    """
+    return _wrap_as(value, np.int32, "wrap_int")
+
+
+def wrap_long(value: SupportsIndex) -> Array:
+    """A range-checked `long` in a one-element array."""
+    return _wrap_as(value, np.int64, "wrap_long")
+
+
+def wrap_float(value: SupportsFloat) -> Array:
+    """A range-checked `float` in a one-element array."""
+    return _wrap_as(value, np.float32, "wrap_float")
+
+
+def wrap_double(value: SupportsFloat) -> Array:
+    """A `double` in a one-element array."""
+    return _wrap_as(value, np.float64, "wrap_double")
+
+
+def _coerced(function: Callable[..., Any], coerce: Callable[[Any], Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*arguments: Any, **named: Any) -> Any:
+        return coerce(function(*map(coerce, arguments), **{k: coerce(v) for k, v in named.items()}))
+
+    return call
+
+
+def double_fn(function: Callable[..., Any]) -> Callable[..., float]:
+    """`function` with its arguments and its result coerced to `float`."""
+    return _coerced(function, float)
+
+
+def long_fn(function: Callable[..., Any]) -> Callable[..., int]:
+    """`function` with its arguments and its result truncated to integers that fit a `long`.
+
+    >>> cl.long_fn(lambda a, b: a / b)(7.9, 2)
+    3
+    """
+    return _coerced(function, lambda number: wrap_long(int(number)).item())

@@ -1,0 +1,1 @@
+"""Buffers, images, samplers, shared virtual memory and pipes."""

@@ -1,0 +1,132 @@
+"""What buffers, images and pipes have in common: they are all a `cl_mem`."""
+
+from typing import Any, ClassVar, Self
+
+from clcommons.enums import MemFlags, MemObjectType
+from clcommons.memory.layout import Layout
+from clcommons.memory.storage import Storage
+from clcommons.raw import lib
+from clcommons.raw.calls import CData, address_of
+from clcommons.runtime.context import Inhabitant
+from clcommons.runtime.handle import Handle
+from clcommons.runtime.lane import Access, Lane
+from clcommons.runtime.query import BOOL, PROPERTIES, UINT, Decoder, Query, enum_of
+from clcommons.runtime.resource import each
+from clcommons.runtime.site import Site
+
+NO_TICKETS: dict[Lane, Any] = {}
+"""The tickets of what has been released. Nothing is ever added."""
+
+_WRAPPERS: dict[object, type["Memory"]] = {}
+
+
+def _whole_of(memory: "Memory") -> "Memory | None":
+    storage: Any = memory._resource
+    if isinstance(storage.parent, Storage):
+        storage = storage.parent
+    elif memory._layout.nbytes == storage.layout.nbytes:
+        return None
+    return Memory._wrap_resource(storage)
+
+
+class Memory(Inhabitant[Storage]):
+    """A memory object. `_tickets` holds the launches that may take it without another check."""
+
+    __slots__ = ("_has_views", "_layout", "_life", "_tickets")
+    _c_type = "cl_mem"
+    _state_type = Storage
+    _prefix = "CL_MEM_"
+    _getter = lib.clGetMemObjectInfo
+    _wraps: ClassVar[tuple[object, ...]] = ()
+    _has_views: bool
+    _layout: Layout
+    _life: int
+    _tickets: dict[Lane, Any]
+
+    context = Inhabitant._context_query()
+    type: Query[MemObjectType] = Query(lambda memory: memory._resource.kind)
+    flags = Query(lambda memory: MemFlags(memory._resource.flags))
+    offset: Query[int] = Query(lambda memory: memory._layout.offset)
+    associated_memobject = Query(_whole_of)
+    map_count = Query(lambda memory: len(memory._resource.maps))
+    host_ptr = Query(Decoder("void *", address_of))
+    reference_count = Query(UINT)
+    uses_svm_pointer = Query(BOOL, (2, 0))
+    properties = Query(PROPERTIES, (3, 0))
+    _size_in_bytes: Query[int] = Query(lambda memory: memory._layout.nbytes, key="size")
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _WRAPPERS.update(dict.fromkeys(vars(cls).get("_wraps", ()), cls))
+
+    def _own(self, storage: Storage) -> Self:
+        """Become the first owner of the whole of `storage`."""
+        self._layout = storage.layout
+        self._life = storage.life
+        self._tickets = storage.tickets
+        self._has_views = False
+        return self._adopt(storage)
+
+    def _sibling(self, layout: Layout | None = None) -> Self:
+        sibling = self._blank()
+        sibling._layout = layout or self._layout
+        sibling._life = self._life
+        sibling._tickets = {}
+        sibling._has_views = False
+        return sibling
+
+    def _view(self, layout: Layout) -> Self:
+        view = self._sibling(layout)._borrow(self._live(), self)
+        view._owner._has_views = True  # type: ignore[union-attr]
+        return view
+
+    @classmethod
+    def _wrap_resource(cls, resource: Storage) -> "Memory":
+        wrapper = _WRAPPERS.get(type(resource)) or _WRAPPERS[resource.kind]
+        return wrapper._blank()._own(resource)
+
+    @classmethod
+    def _foreign_state(cls, handle: CData, site: Site) -> Storage:
+        kind = enum_of(MemObjectType).ask(lib.clGetMemObjectInfo, handle, lib.CL_MEM_TYPE)
+        flags = enum_of(MemFlags).ask(lib.clGetMemObjectInfo, handle, lib.CL_MEM_FLAGS)
+        return _WRAPPERS[kind]._foreign_storage(
+            handle, site, kind, int(flags or MemFlags.READ_WRITE)
+        )
+
+    @classmethod
+    def _foreign_storage(
+        cls, handle: CData, site: Site, kind: MemObjectType, flags: int
+    ) -> Storage:
+        raise NotImplementedError
+
+    def _access(self, writes: bool) -> Access:
+        """Check, under the lock, that a command may use this memory."""
+        storage, layout = self._live(), self._layout
+        for mapping in storage.maps:
+            if writes or mapping.writes:
+                raise mapping.in_the_way()
+        if writes and storage.frozen:
+            raise ValueError("this Buffer shares a read-only array, so nothing may write to it")
+        return storage, layout.offset, layout.stop, writes
+
+    def _let_go(self) -> None:
+        self._tickets = NO_TICKETS
+        storage = self._resource
+        if self._has_views:
+            storage.usage.revoke()
+        try:
+            if storage.maps:
+                each(
+                    lambda mapping: mapping.close(),
+                    [m for m in storage.maps if m.owner == id(self)],
+                )
+        finally:
+            Handle._let_go(self)
+
+    def _end_view(self) -> None:
+        with self._resource.lock:
+            self._tickets = NO_TICKETS
+
+    def _identity(self) -> object:
+        layout = self._layout
+        return self._resource, self._life, layout.offset, layout.shape, layout.strides, layout.dtype

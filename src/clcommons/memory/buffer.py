@@ -1,0 +1,138 @@
+"""Buffers: typed, shaped, linear memory."""
+
+from typing import TYPE_CHECKING, ClassVar, Self
+
+import numpy as np
+
+from clcommons.conversion import Array, DType, item_bytes, leaves
+from clcommons.enums import MemFlags, MemObjectType, Named
+from clcommons.memory.array import DeviceArray
+from clcommons.memory.flags import CHOOSABLE, flag_bits
+from clcommons.memory.layout import Layout, dense_layout
+from clcommons.memory.mirror import shared_storage
+from clcommons.memory.storage import Storage, obtain
+from clcommons.raw import ffi, lib
+from clcommons.raw.calls import CData
+from clcommons.runtime.context import Context, chosen_context
+from clcommons.runtime.query import HANDLE, SIZE
+from clcommons.runtime.site import Site
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+
+def type_name(dtype: DType) -> str:
+    """A dtype in a message: by its OpenCL name if it is a vector or a struct."""
+    return str(dtype.metadata.get("opencl_name", dtype) if dtype.metadata else dtype)
+
+
+class Buffer(DeviceArray):
+    """An array in a device's memory. Like `np.empty`, it starts with whatever was there.
+
+    Args:
+        shape: A length or a tuple of them.
+        dtype: Any NumPy dtype without Python objects. `uint8` counts as untyped bytes.
+        flags: What kernels may do: `"read_write"`, `"read_only"` or `"write_only"`.
+        context: The default is the current one.
+
+    >>> with cl.Buffer((2, 3), np.int32) as grid:
+    ...     grid.fill(0)
+    ...     grid[:, 1:].write([[1, 2], [3, 4]])
+    ...     grid.read()
+    array([[0, 1, 2],
+           [0, 3, 4]], dtype=int32)
+    """
+
+    __slots__ = ()
+    _wraps: ClassVar[tuple[object, ...]] = (MemObjectType.BUFFER,)
+
+    def __init__(
+        self,
+        shape: int | tuple[int, ...],
+        dtype: "DTypeLike" = np.uint8,
+        flags: Named[MemFlags] = "read_write",
+        *,
+        context: Context | None = None,
+    ) -> None:
+        layout, bits, context = (
+            dense_layout(shape, dtype),
+            flag_bits(flags),
+            chosen_context(context),
+        )
+        with context._resource.lock:
+            self._own(obtain(context._live(), layout, bits))
+
+    @classmethod
+    def _from_host(
+        cls, array: Array, flags: Named[MemFlags], copy: bool, context: Context | None
+    ) -> Self:
+        layout, bits = dense_layout(array.shape, array.dtype), flag_bits(flags)
+        context = chosen_context(context)
+        with context._resource.lock:
+            if not copy:
+                return cls._blank()._own(shared_storage(context._live(), array, bits))
+            buffer = cls._blank()._own(obtain(context._live(), layout, bits, quiet=True))
+        return buffer._upload(array)
+
+    @classmethod
+    def _foreign_storage(
+        cls, handle: CData, site: Site, kind: MemObjectType, flags: int
+    ) -> Storage:
+        nbytes = SIZE.ask(cls._getter, handle, lib.CL_MEM_SIZE)
+        storage = Storage(handle, site, dense_layout(nbytes, np.uint8), flags)
+        if whole := HANDLE.ask(cls._getter, handle, lib.CL_MEM_ASSOCIATED_MEMOBJECT):
+            storage.root = (
+                ffi.cast("cl_mem", whole),
+                SIZE.ask(cls._getter, handle, lib.CL_MEM_OFFSET),
+            )
+        return storage
+
+    @property
+    def contiguous(self) -> bool:
+        """Whether the elements lie side by side, as a kernel needs them."""
+        return self._layout.contiguous
+
+    def mimic(
+        self,
+        shape: int | tuple[int, ...] | None = None,
+        dtype: "DTypeLike | None" = None,
+        flags: Named[MemFlags] | None = None,
+    ) -> Self:
+        """New memory in the same context, alike but for what is given. Nothing is copied."""
+        layout = self._layout
+        if shape is not None or dtype is not None:
+            layout = dense_layout(
+                layout.shape if shape is None else shape, layout.dtype if dtype is None else dtype
+            )
+        bits = self._resource.flags & CHOOSABLE if flags is None else flag_bits(flags)
+        with self._resource.lock:
+            return self._blank()._own(self._obtain_alike(self._live().site, layout.dense(), bits))
+
+    def _obtain_alike(self, site: Site, layout: Layout, flags: int) -> Storage:
+        return obtain(site, layout, flags)
+
+    def view(self, dtype: "DTypeLike | None" = None) -> Self:
+        """The same memory, as another dtype if one is given. It lasts until this one's release."""
+        return self._view(self._layout if dtype is None else self._layout.reinterpreted(dtype))
+
+    def reshape(self, *shape: int | tuple[int, ...]) -> Self:
+        """A view with another shape. One length may be -1."""
+        return self._view(self._layout.reshaped(shape))
+
+    def extract(self) -> CData:
+        """The CFFI handle, borrowed. A slice gives a sub-buffer. The pool never reuses it."""
+        with self._resource.lock:
+            storage = self._live()
+            handle = storage.window(self._layout, "a Buffer with a handle")[0]
+            storage.export()
+            return handle
+
+    def _item(self, value: object) -> bytes:
+        dtype = self._layout.dtype
+        if dtype.names is not None and isinstance(value, int | float | np.number):
+            value = [value for _ in leaves(dtype)]
+        return item_bytes(value, dtype, "value")
+
+    def _describe(self) -> str:
+        kind = "" if self._owner is None else " view"
+        return f"{self.shape} {type_name(self.dtype)}{kind}"

@@ -1,0 +1,168 @@
+"""Where the elements of an array, or of a view of one, lie in a block of memory."""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clcommons.conversion import DType, to_sizes
+from clcommons.runtime.pool import size_class
+
+_MAX_AXES = 32
+
+
+class Layout:
+    """A shape and a dtype, with the offset and the strides in bytes. It never changes."""
+
+    __slots__ = (
+        "contiguous", "dtype", "nbytes", "offset", "shape", "size", "size_class", "stop", "strides",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        dtype: DType,
+        offset: int = 0,
+        strides: tuple[int, ...] | None = None,
+    ) -> None:
+        packed, step = [], dtype.itemsize
+        for length in reversed(shape):
+            packed.append(step)
+            step *= length or 1
+        self.shape = shape
+        self.dtype = dtype
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+        self.size_class = size_class(self.nbytes)
+        self.offset = offset
+        self.strides = tuple(packed[::-1]) if strides is None else strides
+        span = self.nbytes
+        if strides is not None and span:
+            span = dtype.itemsize + sum([(n - 1) * s for n, s in zip(shape, strides, strict=True)])
+        self.stop = offset + span
+        self.contiguous = span == self.nbytes
+
+    def dense(self) -> "Layout":
+        """The same elements, packed from the start of a block."""
+        return self if self.contiguous and not self.offset else Layout(self.shape, self.dtype)
+
+    def overlaps(self, other: "Layout") -> bool:
+        return self.offset < other.stop and other.offset < self.stop
+
+    def indexed(self, key: object, axes: int) -> "Layout":
+        """What NumPy's basic indexing selects, over the first `axes` axes."""
+        keys = list(key) if isinstance(key, tuple) else [key]
+        if any(part is Ellipsis for part in keys):
+            at = [part is Ellipsis for part in keys].index(True)
+            keys[at : at + 1] = [slice(None)] * (axes - len(keys) + 1)
+        if len(keys) > axes:
+            raise IndexError(f"{len(keys)} indices for {axes} axes")
+        offset, shape, strides = self.offset, [], []
+        for part, length, stride in zip(keys, self.shape, self.strides, strict=False):
+            if isinstance(part, slice):
+                chosen = range(length)[part]
+                if chosen.step < 0:
+                    raise ValueError("a slice of device memory cannot have a negative step")
+                shape.append(len(chosen))
+                strides.append(stride * chosen.step if len(chosen) > 1 else stride)
+                offset += chosen.start * stride
+            elif isinstance(part, int | np.integer) and not isinstance(part, bool):
+                if not -length <= part < length:
+                    raise IndexError(f"index {part} is out of bounds for a length of {length}")
+                offset += int(part) % length * stride
+            else:
+                raise TypeError(f"indices must be integers or slices, not {type(part).__name__}")
+        shape += self.shape[len(keys) :]
+        strides += self.strides[len(keys) :]
+        return Layout(tuple(shape), self.dtype, offset if all(shape) else 0, tuple(strides))
+
+    def reinterpreted(self, dtype: Any) -> "Layout":
+        """The same bytes as another dtype. As in NumPy, the last axis changes its length."""
+        item = dense_layout((), dtype)
+        if item.nbytes == self.dtype.itemsize:
+            shape, strides = self.shape, self.strides
+        else:
+            *rows, length = self.shape or (1,)
+            if length > 1 and self.strides[-1] != self.dtype.itemsize:
+                raise ValueError("to change the item size, the last axis must be contiguous")
+            count, spare = divmod(length * self.dtype.itemsize, item.nbytes or 1)
+            if spare or not item.nbytes:
+                raise ValueError(
+                    f"a last axis of {length * self.dtype.itemsize} bytes does not divide into "
+                    f"items of {item.nbytes}"
+                )
+            shape, strides = (*rows, count), (*self.strides[:-1], item.nbytes)
+        return Layout(shape + item.shape, item.dtype, self.offset, strides + item.strides)
+
+    def reshaped(self, shape: tuple[Any, ...]) -> "Layout":
+        if not self.contiguous:
+            raise ValueError("only a contiguous buffer can be reshaped")
+        resolved = np.broadcast_to(False, self.shape).reshape(*shape).shape
+        return Layout(resolved, self.dtype, self.offset)
+
+
+def _checked_layout(shape: object, dtype: Any) -> Layout:
+    lengths, item = to_sizes(shape, "shape"), np.dtype(dtype)
+    if item.hasobject or not item.base.itemsize:
+        raise TypeError(f"dtype must be numbers or records of a fixed size, not {item}")
+    if len(lengths) > _MAX_AXES:
+        raise ValueError(f"shape has {len(lengths)} axes, and the limit is {_MAX_AXES}")
+    base = item.base if item.base.isnative else item.base.newbyteorder("=")
+    return Layout(lengths + item.shape, base)
+
+
+_cached_layout = functools.lru_cache(1024)(_checked_layout)
+_SCALAR_TYPES = frozenset(type(np.dtype(code)) for code in "?bBhHiIlLqQefdFD")
+
+
+def dense_layout(shape: Any, dtype: Any) -> Layout:
+    """The layout that a constructor's `shape` and `dtype` ask for."""
+    # Records are not cached: those that compare equal can differ in their C names.
+    if type(dtype) is type or type(dtype) in _SCALAR_TYPES:
+        return _cached_layout(shape if type(shape) is int else to_sizes(shape, "shape"), dtype)
+    return _checked_layout(shape, dtype)
+
+
+class Side(NamedTuple):
+    """One end of a rectangular transfer."""
+
+    origin: tuple[int, int, int]
+    row_pitch: int
+    slice_pitch: int
+
+
+def _side(offset: int, row_pitch: int, slice_pitch: int) -> Side:
+    z, rest = divmod(offset, slice_pitch) if slice_pitch else (0, offset)
+    y, x = divmod(rest, row_pitch)
+    return Side((x, y, z), row_pitch, slice_pitch)
+
+
+def rectangles(a: Layout, b: Layout) -> Iterator[tuple[tuple[int, int, int], Side, Side]]:
+    """Regions that together pair each element of `a` with that of `b`, which has its shape."""
+    axes = [(a.dtype.itemsize, 1, 1)]  # length and the two strides, innermost first
+    for axis in zip(a.shape[::-1], a.strides[::-1], b.strides[::-1], strict=True):
+        length, step_a, step_b = axes[-1]
+        if axis[1:] == (length * step_a, length * step_b):
+            axes[-1] = (length * axis[0], step_a, step_b)
+        elif axis[0] > 1:
+            axes.append(axis)
+    (width, _, _), (rows, *row_pitches), *outer = [*axes, (1, axes[0][0], axes[0][0])]
+    slices, slice_pitches = 1, [0, 0]
+    if outer and outer[0][0] > 1:
+        pairs = zip(outer[0][1:], row_pitches, strict=True)
+        if all(big % small == 0 and big >= rows * small for big, small in pairs):
+            slices, *slice_pitches = outer.pop(0)
+    for index in itertools.product(*(range(axis[0]) for axis in outer)):
+        side_a, side_b = (
+            _side(
+                layout.offset + sum(map(operator.mul, index, (axis[end + 1] for axis in outer))),
+                row_pitches[end],
+                slice_pitches[end],
+            )
+            for end, layout in enumerate((a, b))
+        )
+        yield (width, rows, slices), side_a, side_b

@@ -1,0 +1,231 @@
+"""The state behind a memory object: its block, who has used it, and its way back to the pool."""
+
+import weakref
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from clcommons.conversion import Array
+from clcommons.enums import MemFlags, MemObjectType
+from clcommons.errors import OutOfMemoryError
+from clcommons.memory import commands
+from clcommons.memory.flags import ACCESS
+from clcommons.memory.layout import Layout
+from clcommons.memory.usage import Usage
+from clcommons.raw import ffi, lib
+from clcommons.raw.calls import NULL, CData, address_of, create
+from clcommons.runtime import dispatcher
+from clcommons.runtime.lane import Lane, Step
+from clcommons.runtime.resource import Resource, each
+from clcommons.runtime.site import Resident, Site
+
+if TYPE_CHECKING:
+    from clcommons.memory.mapping import Mapping
+
+_MAX_WINDOWS = 256
+_PAGE = 4096
+
+
+def handle_bytes(handle: CData) -> bytes:
+    """A handle as a kernel argument."""
+    return bytes(ffi.buffer(ffi.new("void **", handle)))
+
+
+class Loan:
+    """Lives as long as any NumPy array over a storage's host memory, and keeps that memory."""
+
+    def __init__(self, memory: object) -> None:
+        self.memory = memory
+
+
+class Storage(Resident):
+    """A linear block. `host` is the block itself, where the device works in our memory.
+
+    `layout` is what its present owner made it for. `life` counts its owners, in a pool.
+    """
+
+    __slots__ = (
+        "_loan", "age", "argument", "capacity", "flags", "frozen", "host", "key", "layout", "life",
+        "maps", "mirror", "root", "tickets", "usage", "windows",
+    )  # fmt: skip
+    retain_call = lib.clRetainMemObject
+    release_call = lib.clReleaseMemObject
+    kind = MemObjectType.BUFFER
+    is_image = False
+
+    def __init__(
+        self, handle: CData, site: Site, layout: Layout, flags: int, parent: Resource | None = None
+    ) -> None:
+        super().__init__(handle, site, parent)
+        self.layout = layout
+        self.flags = flags
+        self.capacity = layout.nbytes
+        self.argument = handle_bytes(handle)
+        self.root = (handle, 0)  # a sub-buffer cannot be cut from a sub-buffer
+        self.usage = Usage()
+        self.maps: list[Mapping] = []
+        self.windows: dict[tuple[int, int], tuple[CData, bytes]] = {}
+        self.tickets: dict[Lane, Any] = {}
+        self.host: Array | None = None
+        self.mirror: Any = None
+        self.frozen = False
+        self.key = self.age = self.life = 0
+        self._loan: weakref.ref[Loan] | None = None
+
+    def back_with(self, host: Array) -> None:
+        """`host` holds the contents, and must outlive the driver's object."""
+        try:
+            dispatcher.keep_until_destroyed(self.handle, host)
+        except BaseException:
+            self.destroy()
+            raise
+        self.host = host
+
+    def claim(self, lane: Lane, start: int, stop: int, writes: bool, plain: bool) -> Sequence[Lane]:
+        return self.usage.claim(lane, start, stop, writes, plain)
+
+    def is_quiet(self) -> bool:
+        return self.usage.is_quiet()
+
+    def lend(self) -> Loan:
+        """What an array over `host` must hold. While it lives, the block goes to nobody else."""
+        loan = self._loan() if self._loan else None
+        if loan is None:
+            loan = Loan(self.host)
+            self._loan = weakref.ref(loan)
+        return loan
+
+    def transfer_steps(self, layout: Layout, host: CData, upward: bool) -> list[Step]:
+        return commands.transfer(self.handle, layout, host, upward)
+
+    def fill_steps(self, layout: Layout, item: bytes) -> list[Step] | None:
+        """The steps of a fill, or `None` if it must go through a packed block."""
+        return commands.fill(self.handle, layout, item) if layout.contiguous else None
+
+    def copy_steps(self, layout: Layout, source: Any, origin: Layout) -> list[Step] | None:
+        """The steps of a copy to here, or `None` if it must go through a packed block."""
+        if source.is_image:
+            if not layout.contiguous or source.parent is self:
+                return None
+            places = (source.handle, self.handle, *source.box(origin), layout.offset)
+            return [(lib.clEnqueueCopyImageToBuffer, places)]
+        if source.root[0] == self.root[0]:
+            is_apart = source is self and not layout.overlaps(origin)
+            if not (is_apart and layout.contiguous and origin.contiguous):
+                return None
+        is_alike = (layout.shape, layout.dtype) == (origin.shape, origin.dtype)
+        if not (is_alike or layout.contiguous or origin.contiguous):
+            return None
+        return commands.copy(source.handle, origin, self.handle, layout)
+
+    def map_step(self, layout: Layout, flags: int, address: int) -> Step:
+        span = (self.handle, False, flags, layout.offset, layout.stop - layout.offset)
+        return commands.mapping(lib.clEnqueueMapBuffer, span, address)
+
+    def window(self, layout: Layout, what: str) -> tuple[CData, bytes]:
+        """The handle for exactly `layout`, and the same as a kernel argument."""
+        if layout.nbytes in (0, self.layout.nbytes):
+            return self.handle, self.argument
+        root, start = self.root[0], self.root[1] + layout.offset
+        if not layout.contiguous:
+            raise ValueError(f"{what} must be contiguous, and this slice is not; use a copy")
+        if start % self.site.alignment:
+            raise ValueError(
+                f"{what} is a slice that starts {start} bytes into its buffer, and the device "
+                f"needs an alignment of {self.site.alignment} bytes; start it at a multiple of "
+                "that, or pass the whole buffer and an offset"
+            )
+        region = (start, layout.nbytes)
+        if region not in self.windows:
+            kind, bounds = lib.CL_BUFFER_CREATE_TYPE_REGION, ffi.new("cl_buffer_region *", region)
+            handle = create(lib.clCreateSubBuffer, root, self.flags & ACCESS, kind, bounds)
+            self.windows[region] = handle, handle_bytes(handle)
+        return self.windows[region]
+
+    def prune_windows(self) -> None:
+        """Bound the sub-buffers, unless a user or a waiting command may have one's handle."""
+        if len(self.windows) > _MAX_WINDOWS and not self.exported and self.holds == self.owners:
+            self._close_windows()
+
+    def _close_windows(self) -> None:
+        self.usage.revoke()
+        handles = [handle for handle, _ in self.windows.values()]
+        self.windows = {}
+        each(lambda handle: self.give_back(self.release_call, handle), handles)
+
+    def retire(self) -> None:
+        if not self.key or self.exported or (self._loan is not None and self._loan() is not None):
+            self.destroy()
+            return
+        self.life += 1
+        self.usage.owed = True
+        try:
+            if self.windows:
+                self._close_windows()
+        finally:
+            self.site.pool.put(self)
+
+    def destroy(self) -> None:
+        if self.mirror is not None:
+            self.mirror.close()
+        self.host = self.mirror = None
+        try:
+            self._close_windows()
+        finally:
+            super().destroy()
+
+
+def check_size(site: Site, nbytes: int) -> None:
+    if nbytes > site.max_allocation:
+        raise OutOfMemoryError(
+            f"{nbytes:,} bytes are more than the device allocates at once: its "
+            f"max_mem_alloc_size is {site.max_allocation:,}",
+            lib.CL_INVALID_BUFFER_SIZE,
+        )
+
+
+def host_block(site: Site, nbytes: int) -> Array:
+    """Host memory that a device can work in without a copy."""
+    alignment = site.alignment if site.coherent else max(site.alignment, _PAGE)
+    try:
+        block = np.empty(nbytes + alignment, np.uint8)
+    except MemoryError:
+        raise OutOfMemoryError(f"the host has no room for {nbytes:,} bytes") from None
+    start = -address_of(ffi.from_buffer(block)) % alignment
+    return block[start : start + nbytes]
+
+
+def new_storage(site: Site, layout: Layout, flags: int, host: Array | None) -> Storage:
+    """A new buffer: in `host` if that is given."""
+    passed = flags & (ACCESS | MemFlags.ALLOC_HOST_PTR.value)
+    if host is not None:
+        passed = flags & ACCESS | MemFlags.USE_HOST_PTR.value
+    pointer = NULL if host is None else ffi.from_buffer(host)
+    handle = create(lib.clCreateBuffer, site.handle, passed, layout.nbytes or 1, pointer)
+    storage = Storage(handle, site, layout, flags)
+    if host is not None:
+        storage.back_with(host)
+    return storage
+
+
+def obtain(site: Site, layout: Layout, flags: int, quiet: bool = False) -> Storage:
+    """A block for `layout`, from the pool if it has one.
+
+    A device that shares the host's memory gets memory of ours, so that an array over a mapping can
+    keep it after the driver has let go.
+    """
+    key = layout.size_class << 16 | flags
+    storage: Storage | None = site.pool.take(key, layout.nbytes, quiet)
+    if storage is None:
+        check_size(site, layout.nbytes)
+        storage = site.allocate(
+            lambda: new_storage(
+                site, layout, flags, host_block(site, layout.nbytes or 1) if site.unified else None
+            )
+        )
+        storage.key = key
+    elif storage.layout is not layout:
+        storage.layout = layout
+        storage.tickets = {}
+    return storage

@@ -1,0 +1,150 @@
+"""Shared virtual memory: buffers whose addresses mean the same to the host and the device."""
+
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from clcommons.conversion import Array
+from clcommons.enums import MemFlags, Named, SVMCapabilities
+from clcommons.errors import Error, OutOfMemoryError, UnsupportedError
+from clcommons.memory.buffer import Buffer
+from clcommons.memory.flags import ACCESS, flag_bits
+from clcommons.memory.layout import Layout, dense_layout
+from clcommons.memory.pinning import Anchor
+from clcommons.memory.storage import Loan, Storage, check_size
+from clcommons.raw import ffi, lib
+from clcommons.raw.calls import CData, address_of, create
+from clcommons.runtime.context import Context, chosen_context, require
+from clcommons.runtime.resource import KNOWN, Hold
+from clcommons.runtime.site import Site
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+_FINE_GRAIN, _ATOMICS = int(MemFlags.SVM_FINE_GRAIN_BUFFER), int(MemFlags.SVM_ATOMICS)
+_NEEDS = {
+    0: SVMCapabilities.COARSE_GRAIN_BUFFER,
+    _FINE_GRAIN: SVMCapabilities.FINE_GRAIN_BUFFER,
+    _FINE_GRAIN | _ATOMICS: SVMCapabilities.ATOMICS,
+}
+
+
+class SVMStorage(Storage):
+    """An SVM block, and a buffer over it through which every verb but the launch goes."""
+
+    def __init__(self, site: Site, layout: Layout, flags: int) -> None:
+        grain, nbytes = flags & (_FINE_GRAIN | _ATOMICS), layout.nbytes or 1
+        self.pointer = lib.clSVMAlloc(site.handle, flags & ACCESS | grain, nbytes, 0)
+        if not self.pointer:
+            raise OutOfMemoryError(f"no room for {nbytes:,} bytes of SVM", None, "clSVMAlloc")
+        try:
+            passed = flags & ACCESS | lib.CL_MEM_USE_HOST_PTR
+            handle = create(lib.clCreateBuffer, site.handle, passed, nbytes, self.pointer)
+        except Error:
+            lib.clSVMFree(site.handle, self.pointer)
+            raise
+        super().__init__(handle, site, layout, flags)
+        self.address = address_of(self.pointer)
+        self._is_drained = self._is_freed = False
+        if site.unified or grain:
+            self.host = np.asarray(Anchor(self.address, nbytes, None))
+
+    def lend(self) -> Loan:
+        return Loan(Hold(self))
+
+    def export(self) -> None:
+        super().export()
+        KNOWN[self.pointer] = self
+
+    def forget(self) -> None:
+        super().forget()
+        KNOWN.pop(self.pointer, None)
+
+    def retire(self) -> None:
+        # clSVMFree does not wait, and any kernel may have reached the block through a pointer.
+        if not self._is_drained:
+            self._is_drained = True
+            self.site.outlast(self)
+        if not self.holds and not self._is_freed:
+            self._is_freed = True
+            try:
+                self.destroy()
+            finally:
+                self.give_back(lib.clSVMFree, self.site.handle, self.pointer)
+
+
+def _allocate(site: Site, layout: Layout, flags: int) -> SVMStorage:
+    require(site, (2, 0), "shared virtual memory")
+    needed = _NEEDS[flags & (_FINE_GRAIN | _ATOMICS)]
+    for device in site.devices.values():
+        if device._version() < (2, 0) or needed not in device.svm_capabilities:
+            raise UnsupportedError(f"{device.name} lacks the SVM capability {needed.name}")
+    check_size(site, layout.nbytes)
+    return site.allocate(lambda: SVMStorage(site, layout, flags))
+
+
+class SVM(Buffer):
+    """Shared virtual memory, with all the verbs of a `Buffer`.
+
+    A slice of it may start anywhere and still be a kernel's argument. For a kernel that follows
+    pointers into other blocks, see `Kernel.use_svm`.
+
+    Args:
+        fine_grain: Let the host use `array` without mapping.
+        atomics: Fine-grain, and atomic operations are seen across the host and the devices.
+    """
+
+    __slots__ = ()
+    _wraps = (SVMStorage,)
+    _resource: SVMStorage
+
+    def __init__(
+        self,
+        shape: int | tuple[int, ...],
+        dtype: "DTypeLike" = np.uint8,
+        flags: Named[MemFlags] = "read_write",
+        *,
+        fine_grain: bool = False,
+        atomics: bool = False,
+        context: Context | None = None,
+    ) -> None:
+        layout, bits, context = (
+            dense_layout(shape, dtype),
+            flag_bits(flags),
+            chosen_context(context),
+        )
+        bits |= _FINE_GRAIN | _ATOMICS if atomics else _FINE_GRAIN if fine_grain else 0
+        with context._resource.lock:
+            self._own(_allocate(context._live(), layout, bits))
+
+    def _obtain_alike(self, site: Site, layout: Layout, flags: int) -> Storage:
+        return _allocate(site, layout, flags | self._resource.flags & (_FINE_GRAIN | _ATOMICS))
+
+    @property
+    def address(self) -> int:
+        """Where the first element is, to store as a pointer."""
+        self._live()
+        return self._resource.address + self._layout.offset
+
+    @property
+    def array(self) -> Array:
+        """Fine-grain memory as an ndarray, which keeps it alive. Wait for kernels before use."""
+        layout = self._layout
+        with self._resource.lock:
+            storage = self._live()
+            if not storage.flags & _FINE_GRAIN:
+                raise UnsupportedError("only fine_grain=True gives an array without mmap()")
+            return Anchor(self.address, layout.stop - layout.offset, storage.lend()).array(layout)
+
+    def extract(self) -> CData:
+        """The SVM pointer, borrowed."""
+        with self._resource.lock:
+            self._live().export()
+            return ffi.cast("void *", self.address)
+
+    @classmethod
+    def from_int_ptr(cls, int_ptr: int) -> Self:
+        """Another owner of the block that starts at an address. SVM from elsewhere has no count."""
+        if not isinstance(KNOWN.get(ffi.cast("void *", int_ptr)), SVMStorage):
+            raise ValueError("int_ptr is not the start of a live SVM block of clcommons")
+        return super().from_int_ptr(int_ptr)

@@ -1,0 +1,228 @@
+"""Moving data between the host and a device, by the quickest route that is safe."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from clcommons.conversion import Array
+from clcommons.enums import CommandType
+from clcommons.errors import Error
+from clcommons.memory import staging
+from clcommons.memory.layout import Layout
+from clcommons.memory.pinning import is_pinned, pinned_block
+from clcommons.memory.storage import Storage
+from clcommons.raw import ffi, lib
+from clcommons.runtime import dispatcher, workers
+from clcommons.runtime.backlog import FREE, PLAIN
+from clcommons.runtime.completion import Completion, Pending
+from clcommons.runtime.lane import EVENT, HOST_EVENT, MARKER, MARKER_LABEL, Access, Label, Lane
+
+if TYPE_CHECKING:
+    from clcommons.memory.array import DeviceArray
+
+# NVIDIA's driver blocks in a larger transfer of ordinary memory until the queue has drained.
+NON_BLOCKING_LIMIT = 1 << 15
+BOUNCE_LIMIT = 1 << 20
+STAGING_FROM = 2 << 20
+_COPY_LIMIT = 16 << 20  # copied under the lock, and without a look for Ctrl-C
+
+_KINDS = {
+    (False, True): (CommandType.READ_BUFFER, CommandType.WRITE_BUFFER),
+    (False, False): (CommandType.READ_BUFFER_RECT, CommandType.WRITE_BUFFER_RECT),
+    (True, True): (CommandType.READ_IMAGE, CommandType.WRITE_IMAGE),
+    (True, False): (CommandType.READ_IMAGE, CommandType.WRITE_IMAGE),
+}
+
+
+def label_of(storage: Storage, layout: Layout, upward: bool) -> Label:
+    return _KINDS[storage.is_image, layout.contiguous][upward], layout.nbytes
+
+
+def _submit(
+    lane: Lane,
+    access: Access,
+    layout: Layout,
+    host: Any,
+    waits: list[Completion],
+    order: int,
+    label: Label,
+) -> Completion:
+    storage: Any = access[0]
+    steps = storage.transfer_steps(layout, host, access[3]) if layout.nbytes else MARKER
+    completion: Completion = lane.submit(steps, (access,), waits, order, HOST_EVENT, label)
+    return completion
+
+
+def is_settled(storage: Storage, lane: Lane) -> bool:
+    """Whether the host may go straight to the memory of `storage`, with no command at all."""
+    return (
+        storage.site.coherent
+        and storage.host is not None
+        and storage.mirror is None
+        and not (lane.busy or lane.exported or storage.exported or lane.is_timed)
+        and storage.usage.is_quiet()
+    )
+
+
+def run(memory: "DeviceArray", host: Array, upward: bool, lane: Lane, events: Any) -> None:
+    """A plain transfer, between `memory` and a packed array of its size."""
+    storage, layout = memory._resource, memory._layout
+    site, nbytes = storage.site, layout.nbytes
+    label = label_of(storage, layout, upward)
+    is_pageable = site.discrete and not is_pinned(host, site)
+    if is_pageable and layout.contiguous and nbytes <= BOUNCE_LIMIT:
+        _bounce(memory, host, upward, lane, events, label)
+        return
+    if is_pageable and nbytes > NON_BLOCKING_LIMIT:
+        with memory._held():
+            _await_turn(memory, upward, lane, events)
+            if _can_stage(storage, layout, lane):
+                staging.stage(lane, storage.handle, layout.offset, host, upward)
+                return
+        events = ()
+    with lane.lock:
+        access, waits = memory._access(upward), lane.admit(events)
+        if layout.contiguous and nbytes <= _COPY_LIMIT and not waits and is_settled(storage, lane):
+            there = ffi.from_buffer(storage.host) + layout.offset
+            ffi.memmove(*((there, host) if upward else (host, there)), nbytes)
+            return
+        done = _submit(lane, access, layout, ffi.from_buffer(host), waits, PLAIN, label)
+        lane.flush_for(done)
+    lane.wait_for(done)
+
+
+def _await_turn(memory: "DeviceArray", upward: bool, lane: Lane, events: Any) -> None:
+    """Wait here, where Ctrl-C works, for all that a transfer must follow."""
+    with lane.lock:
+        access, waits = memory._access(upward), lane.admit(events)
+        if not (waits or lane.busy or lane.exported) and memory._resource.is_quiet():
+            return
+        turn = lane.submit(MARKER, (access,), waits, PLAIN, EVENT, MARKER_LABEL)
+        lane.flush_for(turn)
+    lane.wait_for(turn)
+
+
+def _can_stage(storage: Storage, layout: Layout, lane: Lane) -> bool:
+    return (
+        storage.site.discrete
+        and layout.contiguous
+        and layout.nbytes >= STAGING_FROM
+        and not (storage.is_image or storage.mirror or lane.is_timed)
+    )
+
+
+def _bounce(
+    memory: "DeviceArray", host: Array, upward: bool, lane: Lane, events: Any, label: Label
+) -> None:
+    layout = memory._layout
+    with lane.lock:
+        access, waits = memory._access(upward), lane.admit(events)
+        block = pinned_block(lane.site, layout.nbytes)
+        block.hold()
+        try:
+            if upward:
+                ffi.memmove(block.pointer, host, layout.nbytes)
+            done = _submit(lane, access, layout, block.pointer, waits, PLAIN, label)
+        except BaseException:
+            block.drop()
+            raise
+        done.hold()
+    try:
+        with lane.lock:
+            lane.flush_for(done)
+        lane.wait_for(done)
+        if not upward:
+            ffi.memmove(host, block.pointer, layout.nbytes)
+    finally:
+        with lane.lock:
+            if done.outcome is None:
+                dispatcher.watch(done, block.drop)
+            else:
+                block.drop()
+            done.drop()
+
+
+def start(
+    lane: Lane,
+    access: Access,
+    layout: Layout,
+    host: Array,
+    waits: list[Completion],
+    order: int,
+    label: Label,
+    then: Callable[[], object] | None = None,
+) -> Completion:
+    """Begin a transfer, under the lock. The host must do `then` before it counts as complete."""
+    site = lane.site
+    may_block = site.discrete and layout.nbytes > NON_BLOCKING_LIMIT and not is_pinned(host, site)
+    if then is None and (not may_block or lane.is_timed):
+        return _submit(lane, access, layout, ffi.from_buffer(host), waits, order, label)
+    # The host has a part to play. A thread takes its turn, and later commands wait for that.
+    job = _Job(lane, access, layout, host, then, label)
+    try:
+        turn = lane.submit(MARKER, (access,), waits, order, EVENT, MARKER_LABEL)
+    except BaseException:
+        job.end(lib.CL_COMPLETE)
+        raise
+    dispatcher.watch(turn, functools.partial(job.begin, turn))
+    turn.drop()
+    done: Completion = lane.submit(MARKER, (), [job.gate], order, EVENT, (label[0], 0))
+    return done
+
+
+class _Job:
+    def __init__(
+        self,
+        lane: Lane,
+        access: Access,
+        layout: Layout,
+        host: Array,
+        then: Callable[[], object] | None,
+        label: Label,
+    ) -> None:
+        self.lane = lane.site.own_lane("transfers", lane.device)
+        self.storage: Any = access[0]
+        self.upward = access[3]
+        self.layout, self.host, self.then, self.label = layout, host, then, label
+        self.gate = Pending(lane.site, None, label[0])
+        self.gate.hold()
+        self.storage.hold()
+
+    def begin(self, turn: Completion) -> None:
+        if turn.outcome:
+            self.end(turn.outcome)
+        else:
+            workers.transfers.post(self._work)
+
+    def _work(self) -> None:
+        status: int = lib.CL_OUT_OF_HOST_MEMORY
+        try:
+            self._move()
+            if self.then is not None:
+                self.then()
+            status = lib.CL_COMPLETE
+        except Error as error:
+            status = error.code or status
+        finally:
+            with self.lane.lock:
+                self.end(status)
+
+    def _move(self) -> None:
+        lane, storage, layout = self.lane, self.storage, self.layout
+        if _can_stage(storage, layout, lane) and not is_pinned(self.host, lane.site):
+            staging.stage(lane, storage.handle, layout.offset, self.host, self.upward)
+            return
+        with lane.lock:
+            steps = storage.transfer_steps(layout, ffi.from_buffer(self.host), self.upward)
+            if storage.mirror is not None:
+                steps = storage.mirror.around(steps, self.upward)
+            done = lane.submit(steps, (), [], FREE, HOST_EVENT, self.label)
+            lane.flush_for(done)
+        done.wait_and_drop()
+
+    def end(self, status: int) -> None:
+        try:
+            self.gate.resolve(status)
+        finally:
+            self.gate.drop()
+            self.storage.drop()

@@ -1,0 +1,95 @@
+"""Which queues have used a block of memory, so that commands on other queues can follow them."""
+
+from collections.abc import Sequence
+
+from clcommons.runtime.lane import Lane
+
+
+class Use:
+    """The bytes that one lane has read, or has written.
+
+    `followers` are the lanes that have been put in order after it. While `stamp` is not empty, the
+    lane may do the same again without telling us: that is what a launch's ticket stands on.
+    """
+
+    __slots__ = ("followers", "stamp", "start", "stop")
+
+    def __init__(self, start: int, stop: int) -> None:
+        self.start = start
+        self.stop = stop
+        self.followers: set[Lane] = set()
+        self.stamp: list[bool] = []
+
+
+class Usage:
+    """A plain verb follows other lanes' conflicting uses. An `enqueue` verb follows only debts.
+
+    Debts are uses that the user cannot know of, such as those of a pooled block's previous owner.
+    Setting `owed` makes a debt of every use so far.
+    """
+
+    __slots__ = ("_debts", "_uses", "owed")
+
+    def __init__(self) -> None:
+        self._uses: dict[tuple[Lane, bool], Use] = {}
+        self._debts: dict[Lane, set[Lane]] = {}
+        self.owed = False
+
+    def claim(self, lane: Lane, start: int, stop: int, writes: bool, plain: bool) -> Sequence[Lane]:
+        """Note a use, and name the lanes whose work so far must end before it."""
+        uses = self._uses
+        leaders: dict[Lane, None] = {}
+        if self.owed:
+            self.owed = False
+            self._debts = {other: set() for other, _ in uses if other.busy}
+        if self._debts:
+            self._pay_debts(lane, leaders)
+        is_settled = True
+        for key, use in list(uses.items()):
+            other = key[0]
+            if other is lane:
+                continue
+            conflicts = (writes or key[1]) and use.start < stop and start < use.stop
+            if other.closed or (conflicts and not other.busy):
+                uses.pop(key).stamp.clear()
+            elif conflicts:
+                use.stamp.clear()
+                if plain and lane not in use.followers:
+                    _follow(lane, other, use.followers, leaders)
+                is_settled &= lane in use.followers
+        own = uses.get((lane, writes))
+        if own is None:
+            own = uses[lane, writes] = Use(start, stop)
+        elif start < own.start or own.stop < stop or own.followers:
+            own.start, own.stop, own.followers = min(start, own.start), max(stop, own.stop), set()
+        if not is_settled:
+            own.stamp.clear()
+        elif not own.stamp:
+            own.stamp = [True]
+        return list(leaders) if leaders else ()
+
+    def _pay_debts(self, lane: Lane, leaders: dict[Lane, None]) -> None:
+        for other, followers in list(self._debts.items()):
+            if not other.busy:
+                del self._debts[other]
+            elif lane not in followers and (other is not lane or not lane.in_order):
+                _follow(lane, other, followers, leaders)
+
+    def stamp(self, lane: Lane, writes: bool) -> list[bool]:
+        return self._uses[lane, writes].stamp
+
+    def revoke(self) -> None:
+        for use in self._uses.values():
+            use.stamp.clear()
+
+    def is_quiet(self) -> bool:
+        """Whether every use has ended."""
+        return not any([lane.busy for lane, _ in self._uses])  # noqa: C419
+
+
+def _follow(lane: Lane, leader: Lane, followers: set[Lane], leaders: dict[Lane, None]) -> None:
+    leaders[leader] = None
+    # Work behind a user event is not followed yet; and an out-of-order lane's next command may
+    # overtake this one.
+    if lane.in_order and not (leader.backlog.commands and lane.site.is_gated()):
+        followers.add(lane)

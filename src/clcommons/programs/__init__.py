@@ -1,0 +1,1 @@
+"""Programs, their cache, and the checked launch of their kernels."""

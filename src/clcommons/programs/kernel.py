@@ -1,0 +1,301 @@
+"""Kernels, and launching them."""
+
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import numpy as np
+
+from clcommons import _native
+from clcommons.conversion import to_size, to_sizes
+from clcommons.errors import Error, UnsupportedError
+from clcommons.memory.svm import SVM
+from clcommons.programs import worksize
+from clcommons.programs.plan import KernelState, Plan, wait_bytes
+from clcommons.programs.signature import Parameter
+from clcommons.programs.state import ProgramState
+from clcommons.programs.worksize import Sizes
+from clcommons.raw import ffi, lib
+from clcommons.raw.calls import CData, call, create
+from clcommons.runtime.backlog import FREE, PLAIN, is_issuable
+from clcommons.runtime.completion import Completion
+from clcommons.runtime.context import Inhabitant, device_in, require
+from clcommons.runtime.device import Device
+from clcommons.runtime.event import Event, WaitFor, event_list
+from clcommons.runtime.handle import KINDS, Handle, expect
+from clcommons.runtime.lane import Lane
+from clcommons.runtime.query import HANDLE, NAMES, SIZE, SIZES, TEXT, UINT, ULONG, Query, Snapshot
+from clcommons.runtime.queue import Queue
+
+if TYPE_CHECKING:
+    from clcommons.programs.program import Program
+
+_launch = _native.launch
+_EVENT = ffi.typeof("cl_event")
+
+
+class WorkGroupInfo(Snapshot):
+    """What a kernel needs and allows on one device."""
+
+    _prefix = "CL_KERNEL_"
+    _getter = lib.clGetKernelWorkGroupInfo
+
+    work_group_size = Query(SIZE)
+    compile_work_group_size = Query(SIZES)
+    preferred_work_group_size_multiple = Query(SIZE)
+    local_mem_size = Query(ULONG)
+    private_mem_size = Query(ULONG)
+    global_work_size = Query(SIZES)
+
+
+def clGetKernelSubGroupInfo(
+    kernel: CData, device: CData, local: tuple[int, ...], count: int, key: int, *answer: Any
+) -> int:
+    """The command, in the shape of the other queries."""
+    given = ffi.new("size_t[]", local)
+    if key == lib.CL_KERNEL_LOCAL_SIZE_FOR_SUB_GROUP_COUNT:
+        given = ffi.new("size_t[]", [count])
+        if not answer[1]:  # the size of the answer tells the driver the number of dimensions
+            answer[2][0] = len(local) * ffi.sizeof("size_t")
+            return 0
+    return int(lib.clGetKernelSubGroupInfo(kernel, device, key, ffi.sizeof(given), given, *answer))
+
+
+class SubGroupInfo(Snapshot):
+    """How a device divides a kernel's work-groups."""
+
+    _prefix = "CL_KERNEL_"
+    _getter = clGetKernelSubGroupInfo
+
+    max_sub_group_size_for_ndrange = Query(SIZE)
+    sub_group_count_for_ndrange = Query(SIZE)
+    local_size_for_sub_group_count = Query(SIZES)
+    max_num_sub_groups = Query(SIZE)
+    compile_num_sub_groups = Query(SIZE)
+
+
+def kernel_names(program: ProgramState) -> tuple[str, ...]:
+    try:
+        return NAMES.ask(lib.clGetProgramInfo, program.handle, lib.CL_PROGRAM_KERNEL_NAMES)
+    except UnsupportedError:
+        message = "this Program has not been built: call build(), or link it"
+        raise Error(message, lib.CL_INVALID_PROGRAM_EXECUTABLE, "clGetProgramInfo") from None
+
+
+def new_kernel(program: ProgramState, name: str) -> KernelState:
+    if expect(name, str, "a kernel's name") not in program.signatures:
+        names = kernel_names(program)
+        if name not in names:
+            raise KeyError(f"there is no kernel {name!r}; there are: {', '.join(names) or 'none'}")
+    handle = create(lib.clCreateKernel, program.handle, name.encode())
+    try:
+        return KernelState(handle, program, name)
+    except BaseException:
+        call(lib.clReleaseKernel, handle)
+        raise
+
+
+def _program_of(kernel: "Kernel") -> "Program":
+    return cast("Program", KINDS["cl_program"]._wrap_resource(kernel._resource.parent))
+
+
+class Kernel(Inhabitant[KernelState]):
+    """A function of a program. Call it to launch it. Threads may share it.
+
+    `program["name"]` is the usual way to one. The constructor makes a separate kernel object.
+    """
+
+    __slots__ = ("_plans",)
+    _c_type = "cl_kernel"
+    _state_type = KernelState
+    _prefix = "CL_KERNEL_"
+    _getter = lib.clGetKernelInfo
+    _plans: dict[CData, Plan]
+
+    context = Inhabitant._context_query()
+    program = Query(_program_of)
+    function_name: Query[str] = Query(lambda kernel: kernel._resource.name)
+    num_args = Query(lambda kernel: len(kernel._resource.parameters))
+    attributes = Query(TEXT)
+    reference_count = Query(UINT)
+
+    def __init__(self, program: "Program", name: str) -> None:
+        with expect(program, KINDS["cl_program"], "program")._resource.lock:
+            self._adopt(new_kernel(program._live(), name))
+
+    def _adopt(self, resource: KernelState) -> Self:
+        self._plans = resource.direct_plans
+        return super()._adopt(resource)
+
+    def _let_go(self) -> None:
+        self._plans = {}
+        super()._let_go()
+
+    @classmethod
+    def _import(cls, handle: CData) -> Handle[Any]:
+        name = TEXT.ask(cls._getter, handle, lib.CL_KERNEL_FUNCTION_NAME)
+        parent = ffi.cast("cl_program", HANDLE.ask(cls._getter, handle, lib.CL_KERNEL_PROGRAM))
+        with KINDS["cl_program"]._from_handle(parent) as program:
+            return cls._take_in(
+                handle, program, lambda: KernelState(handle, program._resource, name)
+            )
+
+    def __call__(
+        self,
+        global_size: Sizes,
+        *args: object,
+        local_size: Sizes | None = None,
+        offset: Sizes | None = None,
+        queue: Queue | None = None,
+        wait_for: WaitFor = (),
+    ) -> None:
+        """Launch the kernel, without waiting for it. Each argument is checked by the signature.
+
+        Args:
+            global_size: Work-items in 1 to 3 dimensions, dimension 0 first. Zero does nothing.
+            args: Numbers for scalars; tuples or NumPy values for vectors; NumPy records for
+                structs; a `Buffer`, `SVM`, `Image`, `Sampler`, `Pipe` or `Local` for the rest.
+            local_size: The work-group. By default, what the kernel requires or the driver picks.
+            offset: The first global id.
+
+        >>> source = "kernel void add(global int *x, int n) { x[get_global_id(0)] += n; }"
+        >>> with cl.Program(source) as program, cl.wrap([1, 2], np.int32) as x:
+        ...     program["add"](x.size, x, 10)
+        ...     x.read()
+        array([11, 12], dtype=int32)
+        """
+        lane = self._resource.site.lane(queue)
+        if not wait_for:
+            with lane.lock:
+                plan = self._plans.get(lane.device)
+                if _launch(plan, lane, global_size, args, local_size, offset, None, False) == 0:
+                    return
+        self._launch(lane, global_size, args, local_size, offset, wait_for, PLAIN)
+
+    def enqueue(
+        self,
+        global_size: Sizes,
+        *args: object,
+        local_size: Sizes | None = None,
+        offset: Sizes | None = None,
+        queue: Queue | None = None,
+        wait_for: WaitFor = (),
+    ) -> Event[None]:
+        """Launch the kernel, and return its event."""
+        lane = self._resource.site.lane(queue)
+        event: Event[None] = self._launch(
+            lane, global_size, args, local_size, offset, wait_for, FREE
+        )
+        return event
+
+    def _launch(
+        self,
+        lane: Lane,
+        global_size: Sizes,
+        args: tuple[object, ...],
+        local_size: Sizes | None,
+        offset: Sizes | None,
+        wait_for: WaitFor,
+        order: int,
+    ) -> Any:
+        events = event_list(wait_for) if wait_for else ()
+        with lane.lock:
+            plan, listed = self._plans.get(lane.device), None
+            if events:
+                waits = lane.admit(events)
+                is_ready = all(map(is_issuable, waits))
+                plan, listed = (
+                    (plan, wait_bytes(lane.wait_list(waits))) if is_ready else (None, None)
+                )
+            made = _launch(plan, lane, global_size, args, local_size, offset, listed, order == FREE)
+            if made:
+                lane.busy = handle = ffi.cast(_EVENT, made)
+                return Event._blank()._adopt(Completion(handle, lane.site, lane))
+            if made == 0:
+                return None
+        work, values = worksize.parse(global_size, local_size, offset), self._check(args)
+        with lane.lock:
+            completion = self._live().launch(lane, work, values, lane.admit(events), order)
+            return completion and Event._of(completion)
+
+    def _check(self, args: tuple[object, ...]) -> list[Any]:
+        if self._live().rules is None:
+            with self._held() as state:
+                state.make_rules()
+        return self._resource.check(args)
+
+    def bind(self, *args: object) -> "BoundKernel":
+        """This kernel with its arguments, checked now and held. Call the result with a size."""
+        self._check(args)
+        return BoundKernel(
+            self, tuple(a.copy() if isinstance(a, np.ndarray | np.void | list) else a for a in args)
+        )
+
+    def use_svm(self, *blocks: SVM) -> None:
+        """Name the SVM that this kernel reaches through pointers, not as arguments. It is held."""
+        with self._resource.lock:
+            state = self._live()
+            for block in blocks:
+                expect(block, SVM, "each block")._within(state.site, "block")
+            state.indirect_svm = blocks
+            state.direct_plans.clear()
+
+    @property
+    def name(self) -> str:
+        """The function's name."""
+        return self._resource.name
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The parameters, in order."""
+        return self._live().parameters
+
+    @property
+    def signature(self) -> str:
+        """The name and the parameters as C text."""
+        return self._live().signature
+
+    def work_group_info(self, device: Device | None = None) -> WorkGroupInfo:
+        """Work-group limits and memory use on a device. The default is the context's first."""
+        with self._resource.lock:
+            state = self._live()
+            return WorkGroupInfo(state.site.version, state.handle, device_in(state.site, device))
+
+    def sub_group_info(
+        self, local_size: Sizes, device: Device | None = None, *, sub_group_count: int = 1
+    ) -> SubGroupInfo:
+        """The sub-groups in a work-group of `local_size`, and the size for `sub_group_count`."""
+        local = worksize.parse(to_sizes(local_size, "local_size", 1), None, None).global_size
+        count = to_size(sub_group_count, "sub_group_count", 1)
+        with self._resource.lock:
+            site = self._live().site
+            target = device_in(site, device)
+            require(site, (2, 1), "asking about sub-groups")
+            if (
+                site.devices[target]._version() < (2, 1)
+                or not site.devices[target].max_num_sub_groups
+            ):
+                raise UnsupportedError(f"{site.devices[target].name} has no sub-groups")
+            return SubGroupInfo(site.version, self._resource.handle, target, local, count)
+
+    def _describe(self) -> str:
+        return self._resource.signature
+
+
+class BoundKernel:
+    """A kernel and its arguments, from `kernel.bind`. It takes the keywords that a launch takes."""
+
+    __slots__ = ("args", "kernel")
+
+    def __init__(self, kernel: Kernel, args: tuple[object, ...]) -> None:
+        self.kernel = kernel
+        self.args = args
+
+    def __call__(self, global_size: Sizes, **options: Any) -> None:
+        """Launch it."""
+        self.kernel(global_size, *self.args, **options)
+
+    def enqueue(self, global_size: Sizes, **options: Any) -> Event[None]:
+        """Launch it, and return the event."""
+        return self.kernel.enqueue(global_size, *self.args, **options)
+
+    def __repr__(self) -> str:
+        return f"<BoundKernel {self.kernel.name}({', '.join(map(repr, self.args))})>"

@@ -1,0 +1,219 @@
+"""The state behind a kernel, and the launch that checks everything.
+
+Each launch here leaves its verdicts in a plan and in tickets. From them, the C launch can then
+take the same kinds of argument without any Python.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from clcommons import _native
+from clcommons.enums import CommandType
+from clcommons.errors import error_for
+from clcommons.memory.svm import SVM
+from clcommons.programs import worksize
+from clcommons.programs.arguments import LAST, ObjectRule, Rule, rule_by_trial, rule_for
+from clcommons.programs.signature import read_parameters
+from clcommons.programs.state import ProgramState
+from clcommons.programs.worksize import WorkSize
+from clcommons.raw import ffi, lib
+from clcommons.raw.calls import CData, address_of, call
+from clcommons.runtime.backlog import PLAIN
+from clcommons.runtime.completion import Completion
+from clcommons.runtime.lane import EVENT, MARKER, NO_EVENT, Access, Lane, Step
+from clcommons.runtime.query import SIZE, SIZES, ULONG
+from clcommons.runtime.site import Resident
+
+if not lib.clc_add_launch_functions():
+    raise ImportError("the launch functions could not be added to clcommons._native")
+
+_TOO_MANY_ITEMS = (lib.CL_INVALID_WORK_GROUP_SIZE, lib.CL_OUT_OF_RESOURCES)
+
+
+class Plan(NamedTuple):
+    """A kernel on one device. raw/launch.c reads the first four fields."""
+
+    kernel: int
+    slots: tuple[list[Any], ...]
+    local_sizes: dict[object, tuple[int, ...] | None]  # as given, and as launched
+    local_budget: int
+    required_size: tuple[int, ...]
+    largest_group: int
+
+
+class KernelState(Resident):
+    """A kernel. `direct_plans` has the plans that the C launch may use, by device."""
+
+    retain_call = lib.clRetainKernel
+    release_call = lib.clReleaseKernel
+    parent: ProgramState
+
+    def __init__(self, handle: CData, program: ProgramState, name: str) -> None:
+        super().__init__(handle, program.site, program)
+        self.name = name
+        self.parameters = program.signatures.get(name) or read_parameters(handle)
+        program.signatures[name] = self.parameters
+        self.rules: list[Rule] | None = None
+        self.indirect_svm: tuple[SVM, ...] = ()
+        self.direct_plans: dict[CData, Plan] = {}
+        self._plans: dict[CData, Plan] = {}
+
+    @property
+    def signature(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.parameters))})"
+
+    def export(self) -> None:
+        super().export()
+        self.direct_plans.clear()  # others may set arguments, so none can be skipped
+
+    def make_rules(self) -> None:
+        """This may compile, so call it held but without the lock."""
+        elements = self.parent.elements(self.parameters)
+        with self.lock:
+            if self.rules is None:
+                self._static_local = {
+                    device: self._ask(ULONG, device, lib.CL_KERNEL_LOCAL_MEM_SIZE)
+                    for device in self.site.devices
+                }
+                self.rules = [
+                    rule_for(f"argument `{parameter}` of {self.name}", parameter, elements[index])
+                    if parameter._is_known
+                    else rule_by_trial(f"argument {index} of {self.name}", self.handle, index)
+                    for index, parameter in enumerate(self.parameters)
+                ]
+
+    def _ask(self, decoder: Any, device: CData, constant: int) -> Any:
+        return decoder.ask(lib.clGetKernelWorkGroupInfo, self.handle, device, constant)
+
+    def check(self, arguments: Sequence[object]) -> list[Any]:
+        """Values as bytes, local memory as sizes, and objects as they are. It needs no lock."""
+        rules = self.rules or ()
+        try:
+            if len(arguments) != len(rules):
+                raise TypeError(
+                    f"{self.name} takes {len(rules)} argument{'s' * (len(rules) != 1)} after the "
+                    f"work size, not {len(arguments)}"
+                )
+            return [rule.check(value) for rule, value in zip(rules, arguments, strict=True)]
+        except TypeError as error:
+            error.args = (f"{error}\n  the kernel is {self.signature}",)
+            raise
+
+    def _plan_for(self, device: CData) -> Plan:
+        if device not in self._plans:
+            self._plans[device] = Plan(
+                address_of(self.handle),
+                tuple(rule.slot for rule in self.rules or ()),
+                {},
+                self.site.devices[device].local_mem_size - self._static_local[device],
+                self._ask(SIZES, device, lib.CL_KERNEL_COMPILE_WORK_GROUP_SIZE),
+                self._ask(SIZE, device, lib.CL_KERNEL_WORK_GROUP_SIZE),
+            )
+        return self._plans[device]
+
+    def _fit(self, plan: Plan, lane: Lane, work: WorkSize, values: list[Any]) -> WorkSize:
+        device = self.site.devices[lane.device]
+        asked = sum([value for value in values if type(value) is int])
+        if asked > plan.local_budget:
+            raise ValueError(
+                f"{self.name} would use {asked + self._static_local[lane.device]:,} bytes of local "
+                f"memory, and local_mem_size is {device.local_mem_size:,}"
+            )
+        is_uniform = work.local_size is None or not _allows_ragged_groups(
+            self.parent.options, device
+        )
+        try:
+            return worksize.fit(work, device, plan.required_size, is_uniform)
+        except ValueError as error:
+            error.args = (f"{self.name}: {error}",)
+            raise
+
+    def launch(
+        self, lane: Lane, work: WorkSize, values: list[Any], waits: list[Completion], order: int
+    ) -> Any:
+        """Launch with values that `check` gave, under the lock. Give the held event, if one."""
+        plan = self._plan_for(lane.device)
+        fitted = self._fit(plan, lane, work, values)
+        objects = [(i, r) for i, r in enumerate(self.rules or ()) if isinstance(r, ObjectRule)]
+        accesses: list[Access] = [(self, 0, 0, False)]
+        accesses += filter(None, [rule.attach(values[i], lane) for i, rule in objects])
+        accesses += [block._access(True) for block in self.indirect_svm]
+        prepared = values.copy()
+        for index, rule in objects:
+            prepared[index] = rule.argument(values[index])
+        steps = [self._step(plan, fitted, tuple(prepared))] if all(work.global_size) else MARKER
+        event, label = (
+            NO_EVENT if order == PLAIN else EVENT,
+            (CommandType.NDRANGE_KERNEL, self.name),
+        )
+        completion = lane.submit(steps, accesses, waits, order, event, label)
+        if lane.direct is not None and not (self.exported or self.indirect_svm):
+            self.direct_plans[lane.device] = plan
+            for index, rule in objects:
+                rule.issue_ticket(values[index], lane, prepared[index])
+            _remember_local_size(plan, work.local_size, fitted.local_size)
+        return completion
+
+    def _step(self, plan: Plan, work: WorkSize, values: tuple[object, ...]) -> Step:
+        indirect = [ffi.cast("void *", block.address) for block in self.indirect_svm]
+
+        def step(queue: CData, count: int, waits: Sequence[CData], event: CData) -> int:
+            for slot in plan.slots if self.exported else ():
+                slot[LAST] = None
+            if indirect:
+                table, key = ffi.new("void *[]", indirect), lib.CL_KERNEL_EXEC_INFO_SVM_PTRS
+                call(lib.clSetKernelExecInfo, self.handle, key, ffi.sizeof(table), table)
+            sizes, local, offset = work
+            listed = wait_bytes(waits) if count else None
+            status, index, made = _native.launch_prepared(
+                plan, address_of(queue), sizes, values, local, offset, listed, bool(event)
+            )
+            if status:
+                self._explain(status, index, plan, work)
+            elif event:
+                event[0] = ffi.cast("cl_event", made)
+            return status
+
+        step.__name__ = "clEnqueueNDRangeKernel"
+        return step, ()
+
+    def _explain(self, status: int, index: int, plan: Plan, work: WorkSize) -> None:
+        if index >= 0 and self.rules:
+            what = self.rules[index].what
+            if status == lib.CL_INVALID_ARG_SIZE:
+                raise TypeError(f"{what} has another size than the value that was given")
+            raise error_for(status, "clSetKernelArg", f"setting {what}")
+        # Only now, because NVIDIA's driver runs larger groups than the limit that it reports.
+        if status in _TOO_MANY_ITEMS and math.prod(work.local_size or ()) > plan.largest_group:
+            raise ValueError(
+                f"{self.name}: local_size {work.local_size} passes this kernel's work_group_size "
+                f"of {plan.largest_group}"
+            )
+
+    def destroy(self) -> None:
+        self.indirect_svm = ()
+        super().destroy()
+
+
+def wait_bytes(events: Sequence[CData]) -> bytes:
+    return bytes(ffi.buffer(ffi.new("cl_event[]", events)))
+
+
+def _remember_local_size(
+    plan: Plan, given: tuple[int, ...] | None, launched: tuple[int, ...] | None
+) -> None:
+    if given is None:
+        plan.local_sizes[None] = launched if any(plan.required_size) else None
+    else:
+        plan.local_sizes[given] = launched
+        if len(given) == 1:
+            plan.local_sizes[given[0]] = launched
+
+
+def _allows_ragged_groups(options: str, device: Any) -> bool:
+    if not re.search(r"-cl-std=CL[23]", options) or "-cl-uniform-work-group-size" in options:
+        return False
+    version = device._version()
+    return bool(device.non_uniform_work_group_support if version >= (3, 0) else version >= (2, 0))

@@ -1,0 +1,111 @@
+"""Asking the device compiler what a typedef, an enum or a struct is.
+
+A kernel is appended to the program's own source. It reports each type's size, which built-in type
+it is, and the bytes of a sample whose members hold known numbers.
+"""
+
+import contextlib
+import struct
+from collections.abc import Sequence
+
+from clcommons import dtypes
+from clcommons.errors import BuildError
+from clcommons.programs import cache, compiler
+from clcommons.programs.elements import FIRST_MARK, LAST_MARK, Element, built_in_element
+from clcommons.raw import ffi, lib
+from clcommons.raw.calls import NULL, CData, CFunction, call, create
+from clcommons.runtime.site import Site
+
+_HEADER = struct.Struct("II")
+_SAMPLE_BYTES = 2048
+_STRIDE = _HEADER.size + _SAMPLE_BYTES
+_BUILT_IN = ["", *dtypes.BUILT_IN]
+_EXTENSIONS = {"half": "cl_khr_fp16", "double": "cl_khr_fp64"}
+
+
+def _which_built_in(name: str) -> str:
+    terms = []
+    for code, (other, (scalar, lanes)) in enumerate(dtypes.BUILT_IN.items(), 1):
+        term = f"+ {code} * __builtin_types_compatible_p({name}, {other})\n"
+        if other == "char":
+            term += f"+ {code} * __builtin_types_compatible_p({name}, signed char)\n"
+        if scalar in _EXTENSIONS and (scalar, lanes) != ("half", 1):
+            term = f"#ifdef {_EXTENSIONS[scalar]}\n{term}#endif\n"
+        terms.append(term)
+    return "".join(terms)
+
+
+def _probe_text(names: Sequence[str], with_samples: bool) -> str:
+    marks = ", ".join(map(str, range(FIRST_MARK, LAST_MARK - 1, -1)))
+    head = "".join(
+        f"#ifdef {extension}\n#pragma OPENCL EXTENSION {extension} : enable\n#endif\n"
+        for extension in _EXTENSIONS.values()
+    )
+    head += '#pragma clang diagnostic ignored "-Wint-conversion"\n'  # for members that are pointers
+    body = ""
+    for index, name in enumerate(names):
+        out, sample = f"(clc_out + {index * _STRIDE})", f"clc_sample{index}"
+        body += f"((__global unsigned *){out})[0] = 0\n{_which_built_in(name)};\n"
+        body += f"((__global unsigned *){out})[1] = sizeof({name});\n"
+        if with_samples:
+            head += f"__constant struct {{ {name} clc_value; }} {sample} = {{{marks}}};\n"
+            body += (
+                f"for (int clc_i = 0; clc_i < sizeof({name}) && clc_i < {_SAMPLE_BYTES}; clc_i++)\n"
+                f"{out}[{_HEADER.size} + clc_i] = ((volatile __constant char *)&{sample})[clc_i];\n"
+            )
+    return f"\n{head}__kernel void clc_probe(__global char *clc_out) {{\n{body}}}\n"
+
+
+def _run(site: Site, text: str, options: str, nbytes: int) -> bytes:
+    with contextlib.ExitStack() as stack:
+
+        def own(handle: CData, release: CFunction) -> CData:
+            stack.callback(site.give_back, release, handle)
+            return handle
+
+        program = own(compiler.from_text(site, text), lib.clReleaseProgram)
+        compiler.build(site, program, f"{options} -w", None)
+        kernel = own(create(lib.clCreateKernel, program, b"clc_probe"), lib.clReleaseKernel)
+        memory = create(lib.clCreateBuffer, site.handle, lib.CL_MEM_READ_WRITE, nbytes, NULL)
+        own(memory, lib.clReleaseMemObject)
+        call(lib.clSetKernelArg, kernel, 0, ffi.sizeof("cl_mem"), ffi.new("cl_mem *", memory))
+        report = ffi.new("char[]", nbytes)
+        with site.lock:
+            queue = site.own_lane("probes").handle
+            call(lib.clEnqueueNDRangeKernel, queue, kernel, 1, NULL, [1], [1], 0, NULL, NULL)
+            call(lib.clEnqueueReadBuffer, queue, memory, True, 0, nbytes, report, 0, NULL, NULL)
+        return bytes(ffi.buffer(report))
+
+
+def _ask(site: Site, text: str, options: str, names: Sequence[str]) -> list[Element]:
+    """An incomplete type, or a record too large for a sample, must not spoil the rest."""
+    for with_samples in (True, False) if len(names) == 1 else (True,):
+        with contextlib.suppress(BuildError):
+            report = _run(
+                site, text + _probe_text(names, with_samples), options, len(names) * _STRIDE
+            )
+            return [_decode(report[i * _STRIDE :], with_samples) for i in range(len(names))]
+    if len(names) == 1:
+        return [Element()]
+    return [_ask(site, text, options, [name])[0] for name in names]
+
+
+def _decode(report: bytes, has_sample: bool) -> Element:
+    code, size = _HEADER.unpack_from(report)
+    if code:
+        return built_in_element(_BUILT_IN[code])
+    return Element("", size, report[_HEADER.size : _STRIDE][: size if has_sample else 0])
+
+
+def resolve(
+    site: Site, text: str, options: str, names: Sequence[str], is_cacheable: bool
+) -> dict[str, Element]:
+    """What each of `names` is, at the end of the program `text`."""
+    key = cache.key_for(site, "types", text, options, *names)
+    if is_cacheable and (entry := cache.load(key)):
+        elements = [Element(*facts)._replace(sample=s) for facts, s in zip(*entry, strict=True)]
+    else:
+        elements = _ask(site, text, options, names)
+        if is_cacheable and all(element.size for element in elements):
+            cache.store(key, [e[:2] for e in elements], [e.sample for e in elements])
+    return dict(zip(names, elements, strict=True))

@@ -1,0 +1,472 @@
+"""Programs: from source, binaries or SPIR-V, built whole or compiled and linked."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from clcommons.enums import BinaryType, BuildStatus
+from clcommons.errors import CompilerWarning, Error, UnsupportedError
+from clcommons.lifetime import let_release, release
+from clcommons.programs import cache, compiler
+from clcommons.programs import source as sources
+from clcommons.programs.compiler import KEEP_SIGNATURES
+from clcommons.programs.diagnostics import explain
+from clcommons.programs.kernel import Kernel, kernel_names, new_kernel
+from clcommons.programs.signature import Parameter
+from clcommons.programs.source import Part, Path, Recipe, Source
+from clcommons.programs.state import ProgramState, Unit
+from clcommons.raw import lib
+from clcommons.raw.calls import CData, call, create
+from clcommons.runtime.context import Context, Inhabitant, chosen_context, device_in, require
+from clcommons.runtime.device import Device
+from clcommons.runtime.handle import expect, wrapper_of
+from clcommons.runtime.leaks import depth_inside
+from clcommons.runtime.query import (
+    BOOL,
+    BYTES,
+    NAMES,
+    SIZE,
+    SIZES,
+    TEXT,
+    UINT,
+    Query,
+    Snapshot,
+    enum_of,
+    tuple_of,
+)
+from clcommons.runtime.site import Site
+
+Options: TypeAlias = str | Sequence[str]
+Defines: TypeAlias = Mapping[str, object] | None
+Folders: TypeAlias = Path | Iterable[Path]
+
+_SPIRV_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
+
+
+class BuildInfo(Snapshot):
+    """How a program's build went on one device."""
+
+    _prefix = "CL_PROGRAM_"
+    _getter = lib.clGetProgramBuildInfo
+
+    build_status = Query(enum_of(BuildStatus))
+    build_options = Query(TEXT)
+    build_log = Query(TEXT)
+    binary_type = Query(enum_of(BinaryType))
+    build_global_variable_total_size = Query(SIZE, (2, 0))
+
+
+def _option_text(options: Options) -> str:
+    text = options if isinstance(options, str) else " ".join(options)
+    if "\0" in text:
+        raise ValueError("options cannot contain a NUL character")
+    return text.strip()
+
+
+def _parts_of(source: str | Iterable[str]) -> list[Part]:
+    if isinstance(source, str):
+        return [Part("<source>", source)]
+    if isinstance(source, bytes | os.PathLike) or not isinstance(source, Iterable):
+        raise TypeError(
+            f"source must be text or a list of texts, not {type(source).__name__}; see "
+            "Program.from_file, from_binaries and from_il"
+        )
+    return [
+        Part(f"<source {n}>", expect(text, str, "each source")) for n, text in enumerate(source, 1)
+    ]
+
+
+def _source_of(program: "Program") -> str:
+    state = program._resource
+    if state.recipe is None:
+        return TEXT.ask(lib.clGetProgramInfo, state.handle, lib.CL_PROGRAM_SOURCE)
+    *earlier, last = [part.text for part in state.recipe.parts] or [""]
+    return "".join(text if text.endswith("\n") else text + "\n" for text in earlier) + last
+
+
+class Program(Inhabitant[ProgramState]):
+    """OpenCL C, built for every device of a context. `program["name"]` is a kernel.
+
+    Builds from source are cached on disk. A failure is a `BuildError` that shows the file and the
+    line, and the compiler's warnings are `CompilerWarning`s.
+
+    Args:
+        source: A text, or several that make one program.
+        options: For the compiler, such as `"-cl-fast-relaxed-math"`.
+        defines: Macros. A value is C text, a number, a dtype, or `None` for an empty one.
+        include_dirs: Where `#include` looks, after the including file's folder.
+        build: With `False`, call `build` or `compile` later.
+
+    >>> source = "kernel void seven(global T *x) { *x = N; }"
+    >>> with cl.Program(source, defines={"T": np.float32, "N": 7}) as program:
+    ...     program.kernel_names
+    ('seven',)
+    """
+
+    __slots__ = ("_kernels", "_retired")
+    _c_type = "cl_program"
+    _state_type = ProgramState
+    _prefix = "CL_PROGRAM_"
+    _getter = lib.clGetProgramInfo
+    _kernels: dict[str, Kernel]
+    _retired: list[Kernel]
+
+    context = Inhabitant._context_query()
+    devices: Query[tuple[Device, ...]] = Query(tuple_of(wrapper_of("cl_device_id")))
+    num_devices = Query(UINT)
+    source = Query(_source_of)
+    il = Query(BYTES, (2, 1))
+    binary_sizes = Query(SIZES)
+    binaries = Query(lambda program: compiler.binaries_of(program._resource.handle))
+    num_kernels = Query(SIZE)
+    kernel_names = Query(NAMES)
+    scope_global_ctors_present = Query(BOOL, (2, 2))
+    scope_global_dtors_present = Query(BOOL, (2, 2))
+    reference_count = Query(UINT)
+
+    def __init__(
+        self,
+        source: str | Iterable[str],
+        *,
+        options: Options = "",
+        defines: Defines = None,
+        include_dirs: Folders = (),
+        build: bool = True,
+        context: Context | None = None,
+    ) -> None:
+        self._cook(
+            sources.recipe(_parts_of(source), defines, include_dirs), options, build, context
+        )
+
+    @classmethod
+    def from_file(
+        cls,
+        path: Path | Iterable[Path],
+        *,
+        options: Options = "",
+        defines: Defines = None,
+        include_dirs: Folders = (),
+        build: bool = True,
+        context: Context | None = None,
+    ) -> Self:
+        """A program of one UTF-8 file, or of several."""
+        paths = [path] if isinstance(path, str | os.PathLike) else path
+        recipe = sources.recipe(map(sources.read_part, paths), defines, include_dirs)
+        return cls._blank()._cook(recipe, options, build, context)
+
+    @classmethod
+    def shared(
+        cls,
+        source: str,
+        *,
+        options: Options = "",
+        defines: Defines = None,
+        context: Context | None = None,
+    ) -> Self:
+        """A new owner of a program that is built once for each context, and kept as long as it.
+
+        This is for libraries, which then need no cache of their own and leave nothing behind.
+        """
+        context = chosen_context(context)
+        texts = tuple(sources.define_texts(defines).items()) if defines else ()
+        key = ("program", expect(source, str, "source"), _option_text(options), texts)
+        with context._resource.lock:
+            if (state := context._live().kept_objects.get(key)) is not None:
+                return cls._blank()._adopt(state)
+        built = cls(source, options=options, defines=defines, context=context)
+        with built, built._resource.lock:
+            return cls._blank()._adopt(built._resource.site.keep(key, built._live))
+
+    @classmethod
+    def from_binaries(
+        cls,
+        binaries: bytes | Sequence[bytes],
+        *,
+        options: Options = "",
+        build: bool = True,
+        context: Context | None = None,
+    ) -> Self:
+        """A program from what `binaries` gave: one for each device of the context, or one for all.
+
+        Drivers run a binary as it is, so it must be whole and trusted. Some keep no signatures in
+        it, and then scalars must be typed, as in `np.float32(2)`.
+        """
+        context = chosen_context(context)
+        devices = list(context._live().devices)
+        given = [binaries] * len(devices) if isinstance(binaries, bytes | bytearray) else binaries
+        blobs = [bytes(memoryview(binary)) for binary in given]
+        if len(blobs) != len(devices) or not all(blobs):
+            raise ValueError(
+                f"binaries must have one that is not empty for each of {len(devices)} devices"
+            )
+        program = cls._blank()._make(
+            context, lambda site: compiler.from_binaries(site, devices, blobs)
+        )
+        return program._finish(options, build)
+
+    @classmethod
+    def from_il(
+        cls,
+        il: bytes,
+        *,
+        options: Options = "",
+        constants: Mapping[int, np.generic] | None = None,
+        build: bool = True,
+        context: Context | None = None,
+    ) -> Self:
+        """A program from SPIR-V. `constants` gives specialization constants their typed values."""
+        module, context = bytes(memoryview(il)), chosen_context(context)
+        site = context._live()
+        require(site, (2, 2) if constants else (2, 1), "SPIR-V")
+        for device in site.devices.values():
+            if device._version() < (2, 1) or not device.il_version:
+                raise UnsupportedError(f"{device.name} does not take SPIR-V")
+        if module[:4] not in _SPIRV_MAGIC or len(module) % 4 or len(module) <= 20:
+            raise ValueError("il is not a SPIR-V module")
+        program = cls._blank()._make(
+            context,
+            lambda site: create(lib.clCreateProgramWithIL, site.handle, module, len(module)),
+        )
+        with let_release(program):
+            for number, value in (constants or {}).items():
+                if not isinstance(value, np.generic):
+                    raise TypeError(f"constant {number} must be typed, as in np.int32(1)")
+                data = value.tobytes()
+                handle = program._resource.handle
+                call(lib.clSetProgramSpecializationConstant, handle, number, len(data), data)
+        return program._finish(options, build)
+
+    @classmethod
+    def from_built_in(cls, names: str | Iterable[str], *, context: Context | None = None) -> Self:
+        """A program of the kernels that the devices list in `built_in_kernels`."""
+        wanted, context = (
+            [names] if isinstance(names, str) else list(names),
+            chosen_context(context),
+        )
+        devices = context._live().devices
+        for device in devices.values():
+            if not wanted or set(wanted) - set(device.built_in_kernels):
+                raise UnsupportedError(
+                    f"{device.name} has the built-in kernels {device.built_in_kernels}"
+                )
+        arguments = (len(devices), list(devices), ";".join(wanted).encode())
+        return cls._blank()._make(
+            context,
+            lambda site: create(lib.clCreateProgramWithBuiltInKernels, site.handle, *arguments),
+        )
+
+    @classmethod
+    def link(cls, programs: Iterable["Program"], *, options: Options = "") -> Self:
+        """Link compiled programs and libraries. `options="-create-library"` makes a library."""
+        inputs = [expect(program, Program, "each program") for program in programs]
+        if not inputs:
+            raise ValueError("link needs at least one program")
+        with contextlib.ExitStack() as stack:
+            context = stack.enter_context(inputs[0].context)
+            states = [stack.enter_context(program._held()) for program in inputs]
+            for program in inputs:
+                program._within(context._resource, "programs")
+                if program.build_info().binary_type not in _LINKABLE:
+                    raise ValueError(
+                        "link takes programs after compile(), not before it or after a build"
+                    )
+            handles, text = [state.handle for state in states], _option_text(options)
+            linked = cls._blank()._make(context, lambda site: compiler.link(site, handles, text))
+            linked._resource.units = [unit for state in states for unit in state.units]
+            linked._resource.options = " ".join(state.options for state in states)
+            return linked
+
+    def _adopt(self, resource: ProgramState) -> Self:
+        self._kernels, self._retired = {}, []
+        return super()._adopt(resource)
+
+    def _make(self, context: Context, make: Callable[[Site], CData]) -> Self:
+        with context._held() as site:
+            handle = make(site)
+            with site.lock:
+                return self._adopt(ProgramState(handle, site))
+
+    def _finish(self, options: Options, build: bool) -> Self:
+        with let_release(self):
+            self._resource.options = _option_text(options)
+            return self._run(compiler.build) if build else self
+
+    def _cook(self, recipe: Recipe, options: Options, build: bool, context: Context | None) -> Self:
+        options, context = _option_text(options), chosen_context(context)
+        source = recipe.assemble(options)
+        text = source.text
+        key = cache.key_for(context._live(), "program", text, options)
+        is_cacheable = build and source.is_complete
+        if not (is_cacheable and self._restore(key, options, context)):
+            self._make(context, lambda site: compiler.from_text(site, text))
+        state = self._resource
+        state.recipe, state.source, state.options = recipe, source, options
+        with let_release(self):
+            if state.cached_log is not None:
+                self._compiled(state.cached_log)
+            elif build:
+                self._run(compiler.build)
+                if is_cacheable:
+                    self._store(key)
+        return self
+
+    def _restore(self, key: str, options: str, context: Context) -> bool:
+        if (entry := cache.load(key)) is None:
+            return False
+        (log, signatures), binaries = entry
+        try:
+            self._make(context, lambda s: compiler.from_binaries(s, list(s.devices), binaries))
+            with let_release(self) as program:
+                state = program._resource
+                compiler.build(state.site, state.handle, options + KEEP_SIGNATURES, None)
+        except Error:
+            return False
+        state.cached_log, state.is_pristine = log, False
+        for name, parameters in signatures.items():
+            state.signatures[name] = tuple(map(Parameter._restored, parameters))
+        return True
+
+    def _store(self, key: str) -> None:
+        with self._held() as state, contextlib.suppress(Error):
+            binaries = compiler.binaries_of(state.handle)
+            with state.lock:
+                kernels = [_kept_kernel(state, name) for name in kernel_names(state)]
+            signatures = {k.name: [parameter.info() for parameter in k.parameters] for k in kernels}
+            if len(binaries) == len(state.site.devices) and all(binaries):
+                cache.store(key, [compiler.log_of(state.site, state.handle), signatures], binaries)
+
+    def _run(self, step: Callable[[Site, CData, str, Source | None], None]) -> Self:
+        with self._held() as state:
+            state.is_pristine = False
+            step(state.site, state.handle, state.options + KEEP_SIGNATURES, state.source)
+            self._compiled(compiler.log_of(state.site, state.handle))
+        return self
+
+    def _compiled(self, log: str) -> None:
+        state = self._resource
+        state.units = [] if state.source is None else [Unit(state.source, state.options)]
+        if remarks := explain(log, state.source, "warning"):
+            message = f"the compiler for {compiler.device_names(state.site)} warns:\n{remarks}"
+            warnings.warn(message, CompilerWarning, stacklevel=depth_inside() + 1)
+
+    def _prepare(self, options: Options | None, headers: Mapping[str, str] | None) -> None:
+        """Take new options. OpenCL cannot rebuild under a kernel, so source gets a new program."""
+        old = self._live()
+        text = old.options if options is None else _option_text(options)
+        source = old.recipe and old.recipe.assemble(text, headers)
+        if source is None or (old.is_pristine and source == old.source):
+            if old.kernels:
+                raise Error("this Program has kernels, and no source to build a new one from")
+            old.options = text
+            return
+        with self.context as context:
+            fresh = self._blank()._make(context, lambda site: compiler.from_text(site, source.text))
+        with fresh, old.lock:
+            new = fresh._resource
+            new.identity, new.recipe, new.source, new.options = (
+                old.identity,
+                old.recipe,
+                source,
+                text,
+            )
+            self._live()
+            self._retired += self._kernels.values()
+            self._kernels = {}
+            self._trade(fresh)
+
+    def build(self, options: Options | None = None) -> Self:
+        """Build it, with the constructor's options or new ones. Earlier kernels keep their code."""
+        self._prepare(options, None)
+        return self._run(compiler.build)
+
+    def compile(
+        self,
+        options: Options | None = None,
+        *,
+        headers: Mapping[str, "str | Program"] | None = None,
+    ) -> Self:
+        """Compile it, for `Program.link`. `headers` has texts for `#include`, by name."""
+        texts = {
+            name: header.source if isinstance(header, Program) else expect(header, str, "a header")
+            for name, header in (headers or {}).items()
+        }
+        self._prepare(options, texts)
+        return self._run(compiler.compile_only)
+
+    @classmethod
+    def _foreign_state(cls, handle: CData, site: Site) -> ProgramState:
+        text = TEXT.ask(cls._getter, handle, lib.CL_PROGRAM_SOURCE)
+        options = (
+            BuildInfo(site.version, handle, next(iter(site.devices)))
+            .info()
+            .get("build_options", "")
+        )
+        state = ProgramState(handle, site)
+        state.options = options
+        if text:
+            state.source = Recipe((Part("<source>", text),), {}, ()).assemble(options)
+            state.units = [Unit(state.source, options)]
+        return state
+
+    @property
+    def build_log(self) -> str:
+        """What the compiler said, for all devices."""
+        with self._resource.lock:
+            state = self._live()
+            return state.cached_log or compiler.log_of(state.site, state.handle)
+
+    def build_info(self, device: Device | None = None) -> BuildInfo:
+        """The status, options and log of the build on a device, by default the first."""
+        with self._resource.lock:
+            state = self._live()
+            info = BuildInfo(state.site.version, state.handle, device_in(state.site, device))
+            info._answers["build_options"] = state.options
+            if state.cached_log is not None:
+                info._answers["build_log"] = state.cached_log
+            return info
+
+    def __getitem__(self, name: str) -> Kernel:
+        """The kernel of that name, made once. `release()` of this program releases it too."""
+        kernel = self._kernels.get(name)
+        if kernel is None or kernel._released:
+            with self._resource.lock:
+                state, kernel = self._live(), self._kernels.get(name)
+                if kernel is None or kernel._released:
+                    kernel = self._kernels[name] = Kernel._blank()._adopt(_kept_kernel(state, name))
+        return kernel
+
+    def __iter__(self) -> Iterator[str]:
+        with self._resource.lock:
+            return iter(kernel_names(self._live()))
+
+    def release(self) -> None:
+        """Give this wrapper's reference back, and those of the kernels that `[]` made."""
+        self._released = True
+        kernels = [*self._retired, *self._kernels.copy().values()]
+        self._kernels, self._retired = {}, []
+        try:
+            release(kernels) if len(kernels) != 1 else kernels[0].release()
+        finally:
+            super().release()
+
+    def _identity(self) -> object:
+        return self._resource.identity
+
+    def _describe(self) -> str:
+        if self.build_info().binary_type is not BinaryType.EXECUTABLE:
+            return "not built"
+        return f"with {', '.join(self.kernel_names) or 'no kernels'}"
+
+
+_LINKABLE = (BinaryType.COMPILED_OBJECT, BinaryType.LIBRARY)
+
+
+def _kept_kernel(program: ProgramState, name: str) -> Any:
+    if name not in program.kernels:
+        program.kernels[name] = new_kernel(program, name)
+        program.kernels[name].kept = True
+    return program.kernels[name]

@@ -1,0 +1,95 @@
+"""The state behind a program: how it was made, and what is known of its kernels."""
+
+import operator
+import re
+from typing import TYPE_CHECKING, NamedTuple
+
+from clcommons import dtypes
+from clcommons.enums import AccessQualifier, TypeQualifier
+from clcommons.programs import probe
+from clcommons.programs.elements import Element, built_in_element
+from clcommons.programs.signature import Parameter
+from clcommons.programs.source import Recipe, Source
+from clcommons.raw import lib
+from clcommons.raw.calls import CData
+from clcommons.runtime.resource import KNOWN, each
+from clcommons.runtime.site import Resident, Site
+
+if TYPE_CHECKING:
+    from clcommons.programs.plan import KernelState
+
+_WITHOUT_LAYOUT = ("void", "bool", "sampler_t", "queue_t")
+
+
+class Unit(NamedTuple):
+    """One text that went into a program, with the options that it was compiled with."""
+
+    source: Source
+    options: str
+
+
+class ProgramState(Resident):
+    """A program. It keeps one kernel of each name that has been asked for."""
+
+    retain_call = lib.clRetainProgram
+    release_call = lib.clReleaseProgram
+
+    def __init__(self, handle: CData, site: Site) -> None:
+        super().__init__(handle, site)
+        self.identity = object()
+        self.recipe: Recipe | None = None
+        self.source: Source | None = None
+        self.options = ""
+        self.units: list[Unit] = []
+        self.is_pristine = True  # nothing has tried to compile it
+        self.cached_log: str | None = None
+        self.signatures: dict[str, tuple[Parameter, ...]] = {}
+        self.kernels: dict[str, KernelState] = {}
+        self._elements: dict[str, Element] = {}
+        KNOWN[handle] = self
+
+    def elements(self, parameters: tuple[Parameter, ...]) -> list[Element]:
+        """What each parameter's type is. This may compile, so call it without the lock."""
+        names = [_layout_name(parameter) for parameter in parameters]
+        if set(names) - {"", *dtypes.BUILT_IN, *self._elements}:
+            others = [_layout_name(p) for listed in list(self.signatures.values()) for p in listed]
+            self._resolve(sorted({*names, *others} - {"", *dtypes.BUILT_IN, *self._elements}))
+        return [
+            built_in_element(name)
+            if name in dtypes.BUILT_IN
+            else self._elements.get(name, Element())
+            for name in names
+        ]
+
+    def _resolve(self, names: list[str]) -> None:
+        meanings: dict[str, set[Element]] = {name: set() for name in names}
+        for source, options in self.units:
+            text = source.text
+            words = set(re.findall(r"\w+", f"{text} {options.replace('-D', ' ')}"))
+            here = [n for n in names if len(self.units) == 1 or _main_word(n) in words]
+            found = (
+                probe.resolve(self.site, text, options, here, source.is_complete) if here else {}
+            )
+            for name, element in found.items():
+                meanings[name] |= {element} if element.size else set()
+        # Linked units may each mean something else by one name, and then nothing is guessed.
+        for name, elements in meanings.items():
+            is_clear = len({element[:2] for element in elements}) == 1
+            self._elements[name] = elements.pop() if is_clear else Element()
+
+    def destroy(self) -> None:
+        parts = [super(), *self.kernels.values()]
+        self.kernels, self.units, self.source, self.recipe = {}, [], None, None
+        each(operator.methodcaller("destroy"), parts)
+
+
+def _layout_name(parameter: Parameter) -> str:
+    if not parameter._is_known or parameter._element in _WITHOUT_LAYOUT:
+        return ""
+    is_pipe = TypeQualifier.PIPE in parameter.type_qualifier
+    is_image = parameter.access_qualifier is not AccessQualifier.NONE and not is_pipe
+    return "" if is_image else parameter._element
+
+
+def _main_word(name: str) -> str:
+    return str(re.findall(r"[A-Za-z_]\w*", name)[-1])

@@ -1,0 +1,48 @@
+/* One thread's share of a staged transfer: the link moves one half while the other is copied. */
+#include <CL/clcommons.h>
+#include <string.h>
+
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+
+/* Ends a half's command, if it has one. The first error is the one that is kept. */
+static cl_int settle(cl_event *event, cl_int status) {
+    if (!*event) return status;
+    cl_int waited = clWaitForEvents(1, event);
+    cl_int released = clReleaseEvent(*event);
+    *event = NULL;
+    return status ? status : waited ? waited : released;
+}
+
+cl_int clc_staged_write(cl_command_queue queue, cl_mem memory, size_t offset, size_t size,
+                        char *host, char *pinned, size_t half) {
+    cl_event events[2] = {NULL, NULL};
+    cl_int status = CL_SUCCESS;
+    for (size_t done = 0, side = 0; done < size && !status; done += half, side ^= 1) {
+        size_t length = smaller(half, size - done);
+        if ((status = settle(&events[side], status))) break;
+        memcpy(pinned + side * half, host + done, length);
+        status = clEnqueueWriteBuffer(queue, memory, CL_FALSE, offset + done, length,
+                                      pinned + side * half, 0, NULL, &events[side]);
+        if (!status) status = clFlush(queue);
+    }
+    return settle(&events[1], settle(&events[0], status));
+}
+
+cl_int clc_staged_read(cl_command_queue queue, cl_mem memory, size_t offset, size_t size,
+                       char *host, char *pinned, size_t half) {
+    cl_event events[2] = {NULL, NULL};
+    cl_int status = CL_SUCCESS;
+    for (size_t asked = 0, side = 0; asked < size + half && !status; asked += half, side ^= 1) {
+        if (asked < size) {
+            status = clEnqueueReadBuffer(queue, memory, CL_FALSE, offset + asked,
+                                         smaller(half, size - asked), pinned + side * half, 0,
+                                         NULL, &events[side]);
+            if (!status) status = clFlush(queue);
+        }
+        if (asked && !(status = settle(&events[!side], status))) {
+            size_t arrived = asked - half;
+            memcpy(host + arrived, pinned + !side * half, smaller(half, size - arrived));
+        }
+    }
+    return settle(&events[1], settle(&events[0], status));
+}

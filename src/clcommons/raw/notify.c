@@ -1,0 +1,109 @@
+/* Hands drivers' callbacks to Python threads, and waits for events in slices that end on time. */
+#include <CL/clcommons.h>
+#include <CL/clcommons_threads.h>
+#include <stdlib.h>
+
+struct note {
+    uintptr_t token;
+    struct note *next;
+};
+static monitor mailbox = MONITOR_INIT;
+static struct note *oldest, **end = &oldest;
+
+static void post(struct note *note) {
+    monitor_enter(&mailbox);
+    *end = note;
+    end = &note->next;
+    monitor_wake(&mailbox);
+    monitor_leave(&mailbox);
+}
+
+/* Notes are allocated beforehand, because a callback has no way to report a failure. */
+static struct note *new_note(uintptr_t token) {
+    struct note *note = calloc(1, sizeof *note);
+    if (note) note->token = token;
+    return note;
+}
+
+static void CL_CALLBACK completed(cl_event event, cl_int status, void *note) { post(note); }
+static void CL_CALLBACK destroyed(cl_mem memory, void *note) { post(note); }
+
+cl_int clc_notify_on_completion(cl_event event, uintptr_t token) {
+    struct note *note = new_note(token);
+    if (!note) return CL_OUT_OF_HOST_MEMORY;
+    cl_int status = clSetEventCallback(event, CL_COMPLETE, completed, note);
+    if (status) free(note);
+    return status;
+}
+
+cl_int clc_notify_on_destruction(cl_mem memory, uintptr_t token) {
+    struct note *note = new_note(token);
+    if (!note) return CL_OUT_OF_HOST_MEMORY;
+    cl_int status = clSetMemObjectDestructorCallback(memory, destroyed, note);
+    if (status) free(note);
+    return status;
+}
+
+void clc_notify(uintptr_t token) {
+    struct note *note = new_note(token);
+    if (note) post(note);
+}
+
+uintptr_t clc_next_token(double seconds) {
+    monitor_enter(&mailbox);
+    if (!oldest) monitor_wait(&mailbox, seconds);
+    struct note *note = oldest;
+    if (note && !(oldest = note->next)) end = &oldest;
+    monitor_leave(&mailbox);
+    uintptr_t token = note ? note->token : 0;
+    free(note);
+    return token;
+}
+
+static cl_int poll_event(cl_event event) {
+    cl_int status;
+    cl_int error =
+        clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status, &status, NULL);
+    if (!error && status != CL_COMPLETE) return status;
+    /* Seeing CL_COMPLETE does not synchronise memory; waiting does. After an error, waiting is
+     * the only way to know that the command has let go of the host's memory. */
+    cl_int waited = clWaitForEvents(1, &event);
+    return error ? error : waited;
+}
+
+cl_int clc_spin(cl_event event, double seconds) {
+    cl_int status = poll_event(event);
+    if (status <= 0 || seconds <= 0) return status;
+    double deadline = monotonic_seconds() + seconds;
+    do {
+        yield_processor();
+        status = poll_event(event);
+    } while (status > 0 && monotonic_seconds() < deadline);
+    return status;
+}
+
+static monitor bell = MONITOR_INIT;
+static unsigned long rings;
+
+static void CL_CALLBACK ring(cl_event event, cl_int status, void *unused) {
+    monitor_enter(&bell);
+    rings++;
+    monitor_wake(&bell);
+    monitor_leave(&bell);
+}
+
+cl_int clc_sleep(cl_event event, int first_time, double seconds) {
+    monitor_enter(&bell);
+    unsigned long heard = rings;
+    monitor_leave(&bell);
+    /* Without the callback this still works, one time slice late. */
+    if (first_time) clSetEventCallback(event, CL_COMPLETE, ring, NULL);
+    cl_int status = poll_event(event);
+    if (status <= 0) return status;
+    monitor_enter(&bell);
+    if (rings == heard) monitor_wait(&bell, seconds);
+    int rang = rings != heard;
+    monitor_leave(&bell);
+    /* A driver may call back just before it publishes the status. */
+    return clc_spin(event, rang ? 50e-6 : 0);
+}

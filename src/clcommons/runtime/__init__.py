@@ -1,0 +1,1 @@
+"""Platforms, devices, contexts, queues and events, and the ownership that they share."""

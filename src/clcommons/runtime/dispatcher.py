@@ -1,0 +1,85 @@
+"""The one thread that hears from drivers. It runs no user's code and waits for no device."""
+
+import _thread
+import functools
+import itertools
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from clcommons.errors import check
+from clcommons.raw import lib
+from clcommons.raw.calls import CData
+from clcommons.runtime import workers
+
+if TYPE_CHECKING:
+    from clcommons.runtime.completion import Completion
+
+# Some drivers never call back for a failed command, so watched events are polled as well.
+_SWEEP_SECONDS = 0.05
+_WAKE_UP = 1
+
+IN_USE: dict[object, object] = {}
+"""Host memory that a driver may still touch, by the token or the command that will free it."""
+
+watches: dict[int, tuple["Completion", Callable[[], object] | None]] = {}
+_tokens = itertools.count(_WAKE_UP + 1)
+_unstarted = _thread.allocate_lock()
+
+
+def watch(completion: "Completion", action: Callable[[], object] | None = None) -> None:
+    """Hold `completion` until it ends, well or badly, and then run `action` under its lock."""
+    token = next(_tokens)
+    completion.hold()
+    watches[token] = (completion, action)
+    if len(watches) == 1:
+        lib.clc_notify(_WAKE_UP)
+    _start()
+    completion.arm(token)
+
+
+def keep_until_destroyed(memory: CData, host: object) -> None:
+    """Keep `host` alive until the driver has destroyed the memory object over it."""
+    token = next(_tokens)
+    IN_USE[token] = host
+    if status := lib.clc_notify_on_destruction(memory, token):
+        del IN_USE[token]
+        check(status, "clSetMemObjectDestructorCallback")
+    _start()
+
+
+def _start() -> None:
+    if _unstarted.acquire(False):
+        workers.start_thread(_serve)
+
+
+def _serve() -> None:
+    next_sweep = 0.0
+    while True:
+        token = lib.clc_next_token(_SWEEP_SECONDS if watches else 1.0)
+        IN_USE.pop(token, None)
+        _examine(token)
+        if time.monotonic() >= next_sweep:
+            started = time.monotonic()
+            for token in list(watches):
+                _examine(token)
+            next_sweep = started + max(_SWEEP_SECONDS, 10 * (time.monotonic() - started))
+
+
+def _examine(token: int) -> None:
+    if token in watches:
+        workers.run_or_report(functools.partial(_deliver, token))
+
+
+def _deliver(token: int) -> None:
+    completion, action = watches[token]
+    with completion.lock:
+        if completion.poll() <= 0:
+            try:
+                if action is not None:
+                    action()
+            finally:
+                try:
+                    completion.drop()
+                finally:
+                    del watches[token]

@@ -1,0 +1,79 @@
+"""What platforms and devices share: the driver owns them, and their answers seldom change."""
+
+import threading
+from typing import Any, Self, TypeVar
+
+from clcommons.raw import lib, loader
+from clcommons.raw.calls import CData
+from clcommons.runtime.handle import Handle
+from clcommons.runtime.query import Query, Version
+from clcommons.runtime.resource import KNOWN, Resource
+
+T = TypeVar("T")
+lock = threading.RLock()
+_CHANGING = frozenset({"available", "reference_count"})
+
+
+class Unit(Resource):
+    """A platform or a device. All but sub-devices last for ever, and have one `wrapper`."""
+
+    retain_call = lib.clRetainDevice
+    release_call = lib.clReleaseDevice
+
+    def __init__(self, handle: CData) -> None:
+        super().__init__(handle, None)
+        self.lock = lock
+        self.wrapper: Any = None
+        KNOWN[handle] = self
+
+
+class Hardware(Handle[Unit]):
+    _state_type = Unit
+    version: Query[str]
+
+    @classmethod
+    def _permanent(cls, handle: CData) -> Self:
+        with lock:
+            unit: Any = KNOWN.get(handle) or Unit(handle)
+            if unit.wrapper is None:
+                wrapper = cls._blank()
+                wrapper._resource, wrapper._owner, wrapper._released = unit, None, False
+                unit.wrapper = wrapper
+            permanent: Self = unit.wrapper
+            return permanent
+
+    @classmethod
+    def _wrap_resource(cls, resource: Unit) -> Handle[Any]:
+        wrapper: Handle[Any] = resource.wrapper or super()._wrap_resource(resource)
+        return wrapper
+
+    def _answer(self, query: Query[T]) -> T:
+        # An entry in the instance's dict hides the query, so the next read is a plain attribute.
+        answers: dict[str, T] = vars(self)
+        if query.key in answers:
+            return answers[query.key]
+        answer = super()._answer(query)
+        if self._resource.wrapper is self and query.key not in _CHANGING:
+            answers[query.key] = answer
+        return answer
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self._queries:
+            raise AttributeError(f"{name} is read-only")
+        super().__setattr__(name, value)
+
+    def _version(self) -> Version:
+        return loader.parse_version(self.version)
+
+    def retain(self) -> Self:
+        return self if self._resource.wrapper is self else super().retain()
+
+    def release(self) -> None:
+        if self._resource.wrapper is not self:
+            super().release()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.retain()
+
+    def __copy__(self) -> Self:
+        return self.retain()

@@ -1,0 +1,288 @@
+"""The state behind a queue. Every command reaches the driver through a lane."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from clcommons.enums import CommandType, QueueProperties
+from clcommons.errors import OUT_OF_MEMORY, Error, ReleasedError, error_for
+from clcommons.raw import ffi, lib
+from clcommons.raw.calls import NULL, CData, CFunction, address_of, call, create
+from clcommons.runtime import dispatcher
+from clcommons.runtime.backlog import FOLLOWS, PLAIN, Backlog, is_issuable
+from clcommons.runtime.completion import DEPENDENCY_FAILED, Completion
+from clcommons.runtime.resource import KNOWN, Resource, each
+
+if TYPE_CHECKING:
+    from clcommons.runtime.site import Site
+
+Step: TypeAlias = tuple[CFunction, tuple[Any, ...]]
+"""A clEnqueue function, and its arguments between the queue and the wait list."""
+
+Label: TypeAlias = tuple[CommandType, str | int]
+"""What a command is, with its kernel's name or its size in bytes."""
+
+MARKER: list[Step] = [(lib.clEnqueueMarkerWithWaitList, ())]
+BARRIER: list[Step] = [(lib.clEnqueueBarrierWithWaitList, ())]
+MARKER_LABEL: Label = (CommandType.MARKER, 0)
+
+# What `submit` returns: nothing, an event, or an event until which the steps' host memory is kept.
+NO_EVENT, EVENT, HOST_EVENT = range(3)
+
+observers: list[Callable[[Completion, Label], object]] = []
+"""While there are any, each is shown the timed events of every command, and may retain them."""
+
+
+Access: TypeAlias = tuple[Resource, int, int, bool]
+"""What a command uses: a resource, a range of its bytes, and whether it writes them."""
+
+
+def make_queue(site: "Site", device: CData, properties: int, size: int | None = None) -> CData:
+    if site.version < (2, 0):
+        return create(lib.clCreateCommandQueue, site.handle, device, properties)
+    listed = [lib.CL_QUEUE_PROPERTIES, properties, *([lib.CL_QUEUE_SIZE, size] if size else ()), 0]
+    return create(lib.clCreateCommandQueueWithProperties, site.handle, device, listed)
+
+
+class Lane(Resource):
+    """A queue. All methods but `wait_for` and `finish` are called under the lock.
+
+    `busy` is false when all our commands have ended. Otherwise it is true, or the event whose end
+    will make it false. `direct` is the queue's address while launches may go straight to it.
+    """
+
+    __slots__ = (
+        "_fenced", "_timed", "backlog", "busy", "closed", "device", "direct", "in_order",
+        "properties", "site",
+    )  # fmt: skip
+    retain_call = lib.clRetainCommandQueue
+    release_call = lib.clReleaseCommandQueue
+
+    def __init__(self, handle: CData, site: "Site", device: CData, properties: int) -> None:
+        super().__init__(handle, site)
+        self.site = site
+        self.device = device
+        self.properties = QueueProperties(properties)
+        self.in_order = QueueProperties.OUT_OF_ORDER_EXEC_MODE_ENABLE not in self.properties
+        self.busy: Any = False
+        self.closed = self._fenced = False
+        self.backlog = Backlog(self)
+        self._timed: CData = None
+        self.refresh()
+        site.lanes.append(self)
+        KNOWN[handle] = self
+
+    def refresh(self) -> None:
+        backlog = self.backlog
+        is_direct = not (self.closed or observers or backlog.commands or backlog.lost_plain_verb)
+        self.direct = address_of(self.handle) if is_direct and self.in_order else None
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(observers) or QueueProperties.PROFILING_ENABLE in self.properties
+
+    def admit(self, events: Any) -> list[Completion]:
+        """Check that a user's command may go here, and give the states of its wait list."""
+        if self.direct is None:
+            if self.closed:
+                raise ReleasedError("the Queue has been released")
+            if QueueProperties.ON_DEVICE in self.properties:
+                raise ValueError("an on-device queue takes commands from kernels, not the host")
+            if self.backlog.lost_plain_verb:
+                self._clear_failure()
+                raise error_for(DEPENDENCY_FAILED, "clFinish", "an earlier command of this queue")
+        return [event._within(self.site, "wait_for") for event in events] if events else []
+
+    def _clear_failure(self) -> None:
+        self.backlog.lost_plain_verb = False
+        self.refresh()
+
+    def submit(
+        self,
+        steps: Sequence[Step],
+        accesses: Sequence[Access],
+        waits: list[Completion],
+        order: int,
+        event: int,
+        label: Label,
+    ) -> Any:
+        """Enqueue a verb's steps, now or when they may go. An event comes back with one hold."""
+        marks: list[Completion] = []
+        completion: Completion | None
+        try:
+            for operand, start, stop, writes in accesses:
+                for other in operand.claim(self, start, stop, writes, order == PLAIN):
+                    if other is self:
+                        self._fenced = True
+                    else:
+                        marks.append(other.mark())
+                if operand.mirror is not None:
+                    steps = operand.mirror.around(steps, writes)
+            waits = waits + marks if marks else waits
+            if self.backlog.commands or (waits and not all(map(is_issuable, waits))):
+                completion = self.backlog.add(steps, accesses, waits, order, event, label)
+            elif completion := self.issue(steps, waits, order, event, label):
+                completion.hold()
+        finally:
+            if marks:
+                each(Completion.drop, marks)
+        return completion
+
+    def wait_list(self, waits: list[Completion]) -> list[CData]:
+        for wait in waits:
+            if wait.lane is not self:
+                wait.flush()
+        return [wait.last for wait in waits if wait.outcome is None]
+
+    def issue(
+        self, steps: Sequence[Step], waits: list[Completion], order: int, event: int, label: Label
+    ) -> Completion | None:
+        """Hand steps to the driver. The event that comes back has no hold."""
+        events = self.wait_list(waits) if waits else ()
+        self.busy = True
+        if not self.in_order:
+            if self._fenced or order == PLAIN:
+                call(lib.clEnqueueBarrierWithWaitList, self.handle, 0, NULL, NULL)
+            self._fenced = order == PLAIN
+        try:
+            if observers and label[1]:
+                completion = self._issue_timed(steps, events)
+            elif len(steps) == 1:
+                last = self._run(self.handle, steps[0], events, event)
+                completion = Completion(last, self.site, self) if event else None
+            else:
+                completion = self._issue_all(self.handle, steps, events, event)
+            if completion is None:
+                return None
+            if event == HOST_EVENT:
+                dispatcher.IN_USE[completion] = steps
+        except BaseException:
+            if event == HOST_EVENT:
+                self.linger(steps)
+            raise
+        completion.kind = label[0]
+        if (self.in_order or order & FOLLOWS) and not self.backlog.commands:
+            self.busy = completion.last
+        if observers and label[1]:
+            for observer in observers:
+                observer(completion, label)
+            if not event:
+                completion.destroy()
+                return None
+        return completion
+
+    def _run(self, queue: CData, step: Step, events: Sequence[CData], event: int) -> CData:
+        function, arguments = step
+        made = ffi.new("cl_event *") if event else NULL
+        status = function(queue, *arguments, len(events), events or NULL, made)
+        if status in OUT_OF_MEMORY:  # some drivers allocate at the first use
+            self.site.make_room()
+            status = function(queue, *arguments, len(events), events or NULL, made)
+        if status:
+            raise error_for(status, function.__name__)
+        return made[0] if event else None
+
+    def _issue_all(
+        self, queue: CData, steps: Sequence[Step], events: Sequence[CData], event: int
+    ) -> Completion | None:
+        first = self._run(queue, steps[0], events, event)
+        last = None
+        try:
+            for number, step in enumerate(steps[1:], 2):
+                if not self.in_order:
+                    self._run(queue, BARRIER[0], (), NO_EVENT)
+                last = self._run(queue, step, (), event and number == len(steps))
+        except BaseException:
+            if first:
+                lib.clReleaseEvent(first)
+            raise
+        if not event:
+            return None
+        completion = Completion(last or first, self.site, self)
+        completion.first = last and first
+        return completion
+
+    def _issue_timed(self, steps: Sequence[Step], events: Sequence[CData]) -> Completion | None:
+        """Run steps on a queue that has timers, in their place in this one."""
+        if QueueProperties.PROFILING_ENABLE in self.properties:
+            return self._issue_all(self.handle, steps, events, EVENT)
+        if self._timed is None:
+            self._timed = make_queue(self.site, self.device, lib.CL_QUEUE_PROFILING_ENABLE)
+        before = self._run(self.handle, MARKER[0], events, EVENT)
+        try:
+            self.flush()
+            completion = self._issue_all(self._timed, steps, [before], EVENT)
+        finally:
+            lib.clReleaseEvent(before)
+        assert completion is not None
+        try:
+            call(lib.clFlush, self._timed)
+            self._run(self.handle, BARRIER[0], [completion.last], NO_EVENT)
+        except Error:
+            completion.destroy()
+            raise
+        return completion
+
+    def mark(self) -> Completion:
+        """A held event for the work here, short of any that waits for a user event."""
+        if self.backlog.commands and not self.site.is_gated():
+            mark: Completion = self.submit(MARKER, (), [], FOLLOWS, EVENT, MARKER_LABEL)
+            return mark
+        issued = self.issue(MARKER, [], FOLLOWS, EVENT, MARKER_LABEL)
+        assert issued is not None
+        issued.hold()
+        return issued
+
+    def linger(self, keep: object = None, then: Callable[[], object] | None = None) -> None:
+        """Keep this lane and `keep` until the work here has ended, and call `then`."""
+        try:
+            mark = self.mark()
+        except Error:
+            lib.clFinish(self.handle)  # the only way left to know
+            self.busy = bool(self.backlog.commands)
+            if then is not None:
+                then()
+            return
+        dispatcher.IN_USE[mark] = keep
+        dispatcher.watch(mark, then)
+        mark.drop()
+
+    def wait_for(self, completion: Completion) -> None:
+        """Wait for a plain verb's own event and drop it. Its failure speaks for earlier ones."""
+        try:
+            completion.wait_and_drop()
+        except Error:
+            with self.lock:
+                self._clear_failure()
+            raise
+
+    def flush(self) -> None:
+        call(lib.clFlush, self.handle)
+
+    def flush_for(self, completion: Completion) -> None:
+        """Flush before a wait, or give up the event."""
+        if status := lib.clFlush(self.handle):
+            completion.drop()
+            raise error_for(status, "clFlush")
+
+    def finish(self) -> None:
+        with self.lock:
+            self.admit(())
+            if not (self.busy or self.exported):
+                return
+            mark = self.submit(MARKER, (), [], FOLLOWS, EVENT, MARKER_LABEL)
+            self.flush_for(mark)
+        self.wait_for(mark)
+
+    def retire(self) -> None:
+        if self.busy:
+            self.linger()
+        if not self.holds and not self.closed:
+            self.destroy()
+
+    def destroy(self) -> None:
+        self.closed = True
+        self.refresh()
+        self.site.lanes.remove(self)
+        self.forget()
+        queues = [self.handle] if self._timed is None else [self.handle, self._timed]
+        each(lambda queue: call(lib.clReleaseCommandQueue, queue), queues)

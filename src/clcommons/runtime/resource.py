@@ -1,0 +1,139 @@
+"""The state behind an OpenCL object, which all of its wrappers share."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from clcommons.errors import Error
+from clcommons.raw import loader
+from clcommons.raw.calls import CData, CFunction, call
+from clcommons.runtime import workers
+
+KNOWN: dict[CData, "Resource"] = {}
+"""The resources whose handles can come back, from a query or from a user."""
+
+_postponed: dict[object, tuple[Any, Callable[[], object]]] = {}
+
+
+class Resource:
+    """One OpenCL object, and one reference to it.
+
+    `owners` counts its wrappers; each beyond the first has a further reference. `holds` counts
+    them and whatever else needs the object: children, waits and commands not yet enqueued. While a
+    resource is held it holds its parent. One that is `kept` outlasts its holds, until its parent
+    destroys it. All of this changes only under `lock`, which a context shares with its objects.
+    """
+
+    __slots__ = ("exported", "handle", "holds", "kept", "lock", "owners", "parent")
+    retain_call: ClassVar[CFunction]
+    release_call: ClassVar[CFunction]
+    mirror: Any = None  # if there is one, `mirror.around(steps, writes)` is what a command runs
+
+    def __init__(self, handle: CData, parent: "Resource | None") -> None:
+        self.handle = handle
+        self.parent = parent
+        self.lock: Any = threading.RLock() if parent is None else parent.lock
+        self.owners = self.holds = 0
+        self.exported = self.kept = False
+
+    def hold(self) -> None:
+        self.holds += 1
+        if self.holds == 1 and self.parent is not None:
+            self.parent.hold()
+
+    def drop(self) -> None:
+        self.holds -= 1
+        if not self.holds:
+            try:
+                if not self.kept:
+                    self.retire()
+            finally:
+                if self.parent is not None:
+                    self.parent.drop()
+
+    def claim(self, lane: Any, start: int, stop: int, writes: bool, plain: bool) -> Sequence[Any]:
+        """Note a command's use of some bytes, and name the lanes whose work must end before it."""
+        return ()
+
+    def abandon(self) -> None:
+        """The last wrapper is going."""
+
+    def retire(self) -> None:
+        """The last hold has gone. A resource may take a new one here, to go later."""
+        self.destroy()
+
+    def destroy(self) -> None:
+        self.forget()
+        self.give_back(self.release_call, self.handle)
+
+    def forget(self) -> None:
+        KNOWN.pop(self.handle, None)
+
+    def give_back(self, function: CFunction, *arguments: object) -> None:
+        """Make a releasing call."""
+        call(function, *arguments)
+
+    def export(self) -> None:
+        """The handle is going to code that may use it behind our back."""
+        self.exported = True
+        KNOWN[self.handle] = self
+
+
+def each(action: Callable[[Any], object], items: list[Any]) -> None:
+    """Clean up every item, last to first, and then raise the first error."""
+    first = None
+    while items:
+        try:
+            action(items.pop())
+        except Error as error:
+            first = first or error
+    if first:
+        raise first
+
+
+def exclusively(lock: Any, action: Callable[[], object], wait: bool) -> None:
+    """Run a release under `lock`: now if possible, or else on another thread.
+
+    The garbage collector can strike in the middle of this thread's own critical section, and a
+    finaliser must not `wait` for another thread's. A forked child releases nothing.
+    """
+    if loader.forked:
+        return
+    if not lock._is_owned() and lock.acquire(wait):
+        try:
+            action()
+        finally:
+            lock.release()
+    else:
+        _postponed[object()] = (lock, action)
+        workers.latecomers.post(functools.partial(run_postponed, lock))
+
+
+def run_postponed(lock: Any) -> None:
+    with lock:
+        for ticket, (needed, action) in _postponed.copy().items():
+            if needed is lock and _postponed.pop(ticket, None) is not None:
+                workers.run_or_warn(action)
+
+
+def finalise(
+    lock: Any, action: Callable[[], object], is_exiting: Callable[[], bool] = sys.is_finalizing
+) -> None:
+    """A finaliser's release. At exit the device may still be working, so nothing is released."""
+    if not is_exiting():  # bound early, since a module's globals go before its objects do
+        workers.run_or_warn(exclusively, lock, action, False)
+
+
+class Hold:
+    """Holds a resource for as long as this object lives. Make it under the resource's lock."""
+
+    __slots__ = ("resource",)
+
+    def __init__(self, resource: Resource) -> None:
+        resource.hold()
+        self.resource = resource
+
+    def __del__(self, finalise: Any = finalise) -> None:
+        finalise(self.resource.lock, self.resource.drop)

@@ -1,0 +1,103 @@
+"""`wrap`: from host data, or from another library's handle, to a clcommons object."""
+
+import sys
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+import numpy as np
+
+from clcommons.conversion import as_array, convert
+from clcommons.enums import MemFlags, Named
+from clcommons.memory.array import check_shape
+from clcommons.memory.buffer import Buffer
+from clcommons.memory.layout import dense_layout
+from clcommons.protocols import Wrappable
+from clcommons.raw import ffi
+from clcommons.raw.calls import address_of
+from clcommons.runtime.context import Context
+from clcommons.runtime.handle import KINDS
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+T = TypeVar("T")
+
+
+def _from_handle(handle: Any) -> Any:
+    for c_type, wrapper in KINDS.items():
+        if ffi.typeof(handle) is ffi.typeof(c_type):
+            return wrapper.from_int_ptr(address_of(handle))
+    raise TypeError(
+        f"wrap takes a handle of one of {', '.join(KINDS)}; not {ffi.typeof(handle).cname}"
+    )
+
+
+def _from_object(thing: Any) -> Any:
+    """The wrapper for what is more than host data, or else `None`."""
+    if callable(getattr(thing, "wrap", None)):
+        return thing.wrap()
+    if isinstance(thing, ffi.CData):
+        return _from_handle(thing)
+    if "pyopencl" in sys.modules:
+        from clcommons.pyopencl_bridge import from_pyopencl
+
+        return from_pyopencl(thing)
+    return None
+
+
+@overload
+def wrap(data: Wrappable[T]) -> T: ...
+@overload
+def wrap(
+    data: "ArrayLike",
+    dtype: "DTypeLike | None" = None,
+    *,
+    flags: Named[MemFlags] = ...,
+    copy: bool = ...,
+    context: Context | None = ...,
+) -> Buffer: ...
+@overload
+def wrap(data: object) -> Any: ...
+def wrap(
+    data: Any,
+    dtype: "DTypeLike | None" = None,
+    *,
+    flags: Named[MemFlags] = "read_write",
+    copy: bool = True,
+    context: Context | None = None,
+) -> Any:
+    """A clcommons object for `data`, which the caller owns.
+
+    Host data (an array, a list, bytes, or anything with the buffer protocol, `__array__` or
+    DLPack) becomes a `Buffer` of its shape. A typed CFFI handle or a PyOpenCL object becomes its
+    wrapper, without a copy. A `Wrappable` decides for itself.
+
+    Args:
+        dtype: Convert to this, if that keeps the values' meaning. Flat numbers fill records.
+        flags: What kernels may do with the buffer.
+        copy: With `False`, the buffer and the array are the same memory: the array shows a
+            command's writes when it has completed, and a command sees the array as it then is.
+
+    >>> with cl.wrap([1, 2, 3], np.float32) as buffer:
+    ...     buffer
+    <Buffer (3,) float32>
+    """
+    if type(data) is not np.ndarray and (wrapper := _from_object(data)) is not None:
+        if dtype is not None or flags != "read_write" or context is not None:
+            wrapper.release()
+            raise TypeError(
+                f"dtype, flags and context are for host data, not {type(data).__name__}"
+            )
+        return wrapper
+    if not copy and isinstance(data, list | tuple | range | int | float):
+        raise ValueError(f"copy=False needs an array to share, not a {type(data).__name__}")
+    if dtype is None:
+        data = as_array(data, "data")
+    item = dense_layout((), data.dtype if dtype is None else dtype)
+    array = convert(data, item.dtype, "data")
+    if item.shape:
+        check_shape(array.shape[-len(item.shape) :], item.shape, "each item of data")
+    if not copy and array.size and not np.may_share_memory(array, as_array(data, "data")):
+        raise ValueError(
+            "copy=False needs a C-contiguous array of the right dtype, in the machine's byte order"
+        )
+    return Buffer._from_host(array, flags, copy, context)
