@@ -75,10 +75,14 @@ def commands(text: str) -> list[tuple[str, str, str]]:
     ]
 
 
+def parameter_names(parameters: str) -> list[str]:
+    flat = re.sub(r"\(\s*CL_CALLBACK\s*\*\s*(\w+)\)\s*\([^)]*\)", r"\1", parameters)
+    return [] if flat == "void" else re.findall(r"(\w+)(?:\[\])?\s*(?:,|$)", flat)
+
+
 def table_row(result: str, name: str, parameters: str) -> str:
     """The line that makes raw/table.c define one command."""
-    flat = re.sub(r"\(\s*CL_CALLBACK\s*\*\s*(\w+)\)\s*\([^)]*\)", r"\1", parameters)
-    names = [] if flat == "void" else re.findall(r"(\w+)(?:\[\])?\s*(?:,|$)", flat)
+    names = parameter_names(parameters)
     by_result = {"cl_int": "STATUS", "void": "NOTHING"}
     kind = "OBJECT" if "errcode_ret" in names else by_result.get(result, "POINTER")
     return f"COMMAND({kind}, {result}, {name}, ({parameters}), ({', '.join(names)}))\n"

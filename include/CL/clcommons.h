@@ -36,6 +36,9 @@ extern void clc_notify(uintptr_t token);
 /* The oldest token, or 0 if none came in time. */
 extern uintptr_t clc_next_token(double seconds);
 
+/* Makes exit() skip the libraries' clean-up, in which drivers wait for a kernel or crash under it. */
+extern void clc_exit_without_drivers(void);
+
 /* These return an execution status, or the error that kept them from learning it. */
 extern cl_int clc_spin(cl_event event, double seconds);
 extern cl_int clc_sleep(cl_event event, int first_time, double seconds);

@@ -221,8 +221,6 @@ class _Job:
         done.wait_and_drop()
 
     def end(self, status: int) -> None:
-        try:
-            self.gate.resolve(status)
-        finally:
-            self.gate.drop()
-            self.storage.drop()
+        workers.run_or_warn(self.gate.resolve, status)
+        workers.run_or_warn(self.gate.drop)
+        workers.run_or_warn(self.storage.drop)

@@ -1,17 +1,16 @@
 """The driver's compiler and linker. These calls take long, so they are made without the lock."""
 
 import contextlib
+import zlib
 from collections.abc import Sequence
 
-from clcommons.errors import BuildError, Error, check
+from clcommons.errors import BuildError, Error, UnsupportedError, check
 from clcommons.programs.diagnostics import explain
 from clcommons.programs.source import Source
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, call, create
 from clcommons.runtime.query import SIZES, TEXT
-from clcommons.runtime.site import Site
-
-KEEP_SIGNATURES = " -cl-kernel-arg-info"
+from clcommons.runtime.site import POCL, Site
 
 _FAILURES = {
     lib.CL_BUILD_PROGRAM_FAILURE: "the program did not build",
@@ -48,11 +47,11 @@ def binaries_of(program: CData) -> tuple[bytes, ...]:
 
 def log_of(site: Site, program: CData) -> str:
     """What the compiler said for all the devices, each different log once."""
-    logs = [
-        TEXT.ask(lib.clGetProgramBuildInfo, program, device, lib.CL_PROGRAM_BUILD_LOG).strip()
-        for device in site.devices
-    ]
-    return "\n".join(dict.fromkeys(filter(None, logs)))
+    logs = []
+    for device in site.devices:
+        with contextlib.suppress(UnsupportedError):  # PoCL has none before a build
+            logs += [TEXT.ask(lib.clGetProgramBuildInfo, program, device, lib.CL_PROGRAM_BUILD_LOG)]
+    return "\n".join(dict.fromkeys(filter(None, map(str.strip, logs))))
 
 
 def device_names(site: Site) -> str:
@@ -68,27 +67,37 @@ def _check(
     log = ""
     with contextlib.suppress(Error):
         log = log_of(site, program) if program else ""
-    summary = _FAILURES[status].format(options.replace(KEEP_SIGNATURES, ""))
+    summary = _FAILURES[status].format(options)
     details = explain(log, source, "error") or log
     error = BuildError(f"{summary} for {device_names(site)}\n{details}".strip(), status, function)
     error.log = log
     raise error
 
 
+def _passed(site: Site, options: str, source: Source | None) -> bytes:
+    if source is not None and site.platform.name == POCL:
+        # Its own cache would give the log of another text that preprocesses alike.
+        options += f" -DCLCOMMONS_TEXT={zlib.crc32(source.text.encode(errors='replace'))}"
+    return f"{options} -cl-kernel-arg-info".encode()
+
+
 def build(site: Site, program: CData, options: str, source: Source | None) -> None:
-    status = lib.clBuildProgram(program, 0, NULL, options.encode(), NULL, NULL)
+    status = lib.clBuildProgram(program, 0, NULL, _passed(site, options, source), NULL, NULL)
     _check(status, "clBuildProgram", site, program, options, source)
 
 
 def compile_only(site: Site, program: CData, options: str, source: Source | None) -> None:
-    status = lib.clCompileProgram(program, 0, NULL, options.encode(), 0, NULL, NULL, NULL, NULL)
+    passed = _passed(site, options, source)
+    status = lib.clCompileProgram(program, 0, NULL, passed, 0, NULL, NULL, NULL, NULL)
     _check(status, "clCompileProgram", site, program, options, source)
 
 
 def link(site: Site, programs: Sequence[CData], options: str) -> CData:
+    # Only PoCL wants the option that keeps signatures here too, and others refuse it.
+    passed = _passed(site, options, None) if site.platform.name == POCL else options.encode()
     status = ffi.new("cl_int *")
     linked = lib.clLinkProgram(
-        site.handle, 0, NULL, options.encode(), len(programs), programs, NULL, NULL, status
+        site.handle, 0, NULL, passed, len(programs), programs, NULL, NULL, status
     )
     try:
         _check(status[0], "clLinkProgram", site, linked, options, None)

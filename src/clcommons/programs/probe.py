@@ -12,6 +12,7 @@ from clcommons import dtypes
 from clcommons.errors import BuildError
 from clcommons.programs import cache, compiler
 from clcommons.programs.elements import FIRST_MARK, LAST_MARK, Element, built_in_element
+from clcommons.programs.source import Unit
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, CFunction, call, create
 from clcommons.runtime.site import Site
@@ -56,15 +57,20 @@ def _probe_text(names: Sequence[str], with_samples: bool) -> str:
     return f"\n{head}__kernel void clc_probe(__global char *clc_out) {{\n{body}}}\n"
 
 
-def _run(site: Site, text: str, options: str, nbytes: int) -> bytes:
+def _run(site: Site, units: Sequence[Unit], appendix: str, nbytes: int) -> bytes:
     with contextlib.ExitStack() as stack:
 
         def own(handle: CData, release: CFunction) -> CData:
             stack.callback(site.give_back, release, handle)
             return handle
 
-        program = own(compiler.from_text(site, text), lib.clReleaseProgram)
-        compiler.build(site, program, f"{options} -w", None)
+        parts, translate = [], compiler.build if len(units) == 1 else compiler.compile_only
+        for source, options in units:
+            text = source.text + ("" if parts else appendix)
+            parts.append(own(compiler.from_text(site, text), lib.clReleaseProgram))
+            translate(site, parts[-1], f"{options} -w", None)
+        is_whole = len(parts) == 1
+        program = parts[0] if is_whole else own(compiler.link(site, parts, ""), lib.clReleaseProgram)
         kernel = own(create(lib.clCreateKernel, program, b"clc_probe"), lib.clReleaseKernel)
         memory = create(lib.clCreateBuffer, site.handle, lib.CL_MEM_READ_WRITE, nbytes, NULL)
         own(memory, lib.clReleaseMemObject)
@@ -77,17 +83,15 @@ def _run(site: Site, text: str, options: str, nbytes: int) -> bytes:
         return bytes(ffi.buffer(report))
 
 
-def _ask(site: Site, text: str, options: str, names: Sequence[str]) -> list[Element]:
+def _ask(site: Site, units: Sequence[Unit], names: Sequence[str]) -> list[Element]:
     """An incomplete type, or a record too large for a sample, must not spoil the rest."""
     for with_samples in (True, False) if len(names) == 1 else (True,):
         with contextlib.suppress(BuildError):
-            report = _run(
-                site, text + _probe_text(names, with_samples), options, len(names) * _STRIDE
-            )
+            report = _run(site, units, _probe_text(names, with_samples), len(names) * _STRIDE)
             return [_decode(report[i * _STRIDE :], with_samples) for i in range(len(names))]
     if len(names) == 1:
         return [Element()]
-    return [_ask(site, text, options, [name])[0] for name in names]
+    return [_ask(site, units, [name])[0] for name in names]
 
 
 def _decode(report: bytes, has_sample: bool) -> Element:
@@ -97,15 +101,15 @@ def _decode(report: bytes, has_sample: bool) -> Element:
     return Element("", size, report[_HEADER.size : _STRIDE][: size if has_sample else 0])
 
 
-def resolve(
-    site: Site, text: str, options: str, names: Sequence[str], is_cacheable: bool
-) -> dict[str, Element]:
-    """What each of `names` is, at the end of the program `text`."""
-    key = cache.key_for(site, "types", text, options, *names)
+def resolve(site: Site, units: Sequence[Unit], names: Sequence[str]) -> dict[str, Element]:
+    """What each of `names` is at the end of the first unit. The others are needed to link it."""
+    texts = [text for source, options in units for text in (source.text, options)]
+    key = cache.key_for(site, "types", *texts, *names)
+    is_cacheable = all(unit.source.is_complete for unit in units)
     if is_cacheable and (entry := cache.load(key)):
         elements = [Element(*facts)._replace(sample=s) for facts, s in zip(*entry, strict=True)]
     else:
-        elements = _ask(site, text, options, names)
+        elements = _ask(site, units, names)
         if is_cacheable and all(element.size for element in elements):
             cache.store(key, [e[:2] for e in elements], [e.sample for e in elements])
     return dict(zip(names, elements, strict=True))

@@ -13,12 +13,11 @@ from clcommons.errors import CompilerWarning, Error, UnsupportedError
 from clcommons.lifetime import let_release, release
 from clcommons.programs import cache, compiler
 from clcommons.programs import source as sources
-from clcommons.programs.compiler import KEEP_SIGNATURES
 from clcommons.programs.diagnostics import explain
 from clcommons.programs.kernel import Kernel, kernel_names, new_kernel
 from clcommons.programs.signature import Parameter
-from clcommons.programs.source import Part, Path, Recipe, Source
-from clcommons.programs.state import ProgramState, Unit
+from clcommons.programs.source import Part, Path, Recipe, Source, Unit
+from clcommons.programs.state import ProgramState
 from clcommons.raw import lib
 from clcommons.raw.calls import CData, call, create
 from clcommons.runtime.context import Context, Inhabitant, chosen_context, device_in, require
@@ -322,7 +321,7 @@ class Program(Inhabitant[ProgramState]):
             self._make(context, lambda s: compiler.from_binaries(s, list(s.devices), binaries))
             with let_release(self) as program:
                 state = program._resource
-                compiler.build(state.site, state.handle, options + KEEP_SIGNATURES, None)
+                compiler.build(state.site, state.handle, options, None)
         except Error:
             return False
         state.cached_log, state.is_pristine = log, False
@@ -342,7 +341,7 @@ class Program(Inhabitant[ProgramState]):
     def _run(self, step: Callable[[Site, CData, str, Source | None], None]) -> Self:
         with self._held() as state:
             state.is_pristine = False
-            step(state.site, state.handle, state.options + KEEP_SIGNATURES, state.source)
+            step(state.site, state.handle, state.options, state.source)
             self._compiled(compiler.log_of(state.site, state.handle))
         return self
 

@@ -50,6 +50,13 @@ class Source(NamedTuple):
         return "".join([line.text + "\n" for line in self.lines])
 
 
+class Unit(NamedTuple):
+    """One text that went into a program, with the options that it was compiled with."""
+
+    source: Source
+    options: str
+
+
 def read_part(path: Path) -> Part:
     with open(os.fspath(path), encoding="utf-8-sig", errors="replace") as file:
         return Part(os.fspath(path), file.read(MAX_CHARACTERS + 1), True)

@@ -2,14 +2,14 @@
 
 import operator
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from clcommons import dtypes
 from clcommons.enums import AccessQualifier, TypeQualifier
 from clcommons.programs import probe
 from clcommons.programs.elements import Element, built_in_element
 from clcommons.programs.signature import Parameter
-from clcommons.programs.source import Recipe, Source
+from clcommons.programs.source import Recipe, Source, Unit
 from clcommons.raw import lib
 from clcommons.raw.calls import CData
 from clcommons.runtime.resource import KNOWN, each
@@ -19,13 +19,6 @@ if TYPE_CHECKING:
     from clcommons.programs.plan import KernelState
 
 _WITHOUT_LAYOUT = ("void", "bool", "sampler_t", "queue_t")
-
-
-class Unit(NamedTuple):
-    """One text that went into a program, with the options that it was compiled with."""
-
-    source: Source
-    options: str
 
 
 class ProgramState(Resident):
@@ -63,13 +56,11 @@ class ProgramState(Resident):
 
     def _resolve(self, names: list[str]) -> None:
         meanings: dict[str, set[Element]] = {name: set() for name in names}
-        for source, options in self.units:
-            text = source.text
-            words = set(re.findall(r"\w+", f"{text} {options.replace('-D', ' ')}"))
+        for index, unit in enumerate(self.units):
+            words = set(re.findall(r"\w+", f"{unit.source.text} {unit.options.replace('-D', ' ')}"))
             here = [n for n in names if len(self.units) == 1 or _main_word(n) in words]
-            found = (
-                probe.resolve(self.site, text, options, here, source.is_complete) if here else {}
-            )
+            units = [unit, *self.units[:index], *self.units[index + 1 :]]
+            found = probe.resolve(self.site, units, here) if here else {}
             for name, element in found.items():
                 meanings[name] |= {element} if element.size else set()
         # Linked units may each mean something else by one name, and then nothing is guessed.

@@ -1,6 +1,7 @@
 /* Hands drivers' callbacks to Python threads, and waits for events in slices that end on time. */
 #include <CL/clcommons.h>
 #include <CL/clcommons_threads.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 struct note {
@@ -107,3 +108,13 @@ cl_int clc_sleep(cl_event event, int first_time, double seconds) {
     /* A driver may call back just before it publishes the status. */
     return clc_spin(event, rang ? 50e-6 : 0);
 }
+
+#ifdef __GLIBC__
+static void leave(int status, void *unused) {
+    fflush(NULL);
+    _Exit(status);
+}
+void clc_exit_without_drivers(void) { on_exit(leave, NULL); }
+#else
+void clc_exit_without_drivers(void) {} /* elsewhere a handler is not told the status */
+#endif

@@ -10,8 +10,8 @@ from clcommons.enums import CommandType
 from clcommons.errors import Error, check, error_for
 from clcommons.raw import lib, loader
 from clcommons.raw.calls import CData, call, create
-from clcommons.runtime import dispatcher
-from clcommons.runtime.resource import Resource, each
+from clcommons.runtime import dispatcher, workers
+from clcommons.runtime.resource import Resource
 
 if TYPE_CHECKING:
     from clcommons.runtime.lane import Lane
@@ -109,11 +109,11 @@ class Completion(Resource):
     def destroy(self) -> None:
         if self.exported:
             self.forget()
-        if self.first is None and self.last is self.handle:
-            call(lib.clReleaseEvent, self.handle)
-        else:
-            events = [event for event in {self.handle, self.first, self.last} if event is not None]
-            each(lambda event: call(lib.clReleaseEvent, event), events)
+        is_single = self.first is None and self.last is self.handle
+        for event in (self.handle,) if is_single else {self.handle, self.first, self.last} - {None}:
+            # Most events go in the middle of some other verb, which this must not abort.
+            if status := lib.clReleaseEvent(event):
+                workers.run_or_warn(check, status, "clReleaseEvent")
 
 
 class Pending(Completion):
@@ -145,8 +145,10 @@ class Pending(Completion):
 
     def resolve(self, status: int) -> None:
         """End it from the host."""
-        call(lib.clSetUserEventStatus, self.handle, status)
-        self._settled(status)
+        try:
+            call(lib.clSetUserEventStatus, self.handle, status)
+        finally:
+            self._settled(status)
 
     def _conclude(self, status: int) -> None:
         super()._conclude(status)

@@ -78,7 +78,7 @@ def with_gpu(**queue_options: Any) -> AbstractContextManager[Queue]:
 
 def _replace_default(scope: Scope) -> None:
     previous, scopes.outermost[0] = scopes.outermost[0], scope
-    with with_release(previous.context, previous.queue), _entered(scopes.current(), previous.queue):
+    with with_release(previous.context, previous.queue), _entered(scope, previous.queue):
         pass
 
 

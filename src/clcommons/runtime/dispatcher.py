@@ -77,9 +77,7 @@ def _deliver(token: int) -> None:
         if completion.poll() <= 0:
             try:
                 if action is not None:
-                    action()
+                    workers.run_or_warn(action)
+                workers.run_or_warn(completion.drop)
             finally:
-                try:
-                    completion.drop()
-                finally:
-                    del watches[token]
+                del watches[token]

@@ -38,7 +38,7 @@ class Hardware(Handle[Unit]):
             if unit.wrapper is None:
                 wrapper = cls._blank()
                 wrapper._resource, wrapper._owner, wrapper._released = unit, None, False
-                unit.wrapper = wrapper
+                unit.wrapper, unit.kept = wrapper, True
             permanent: Self = unit.wrapper
             return permanent
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from clcommons.enums import CommandType, QueueProperties
 from clcommons.errors import OUT_OF_MEMORY, Error, ReleasedError, error_for
-from clcommons.raw import ffi, lib
+from clcommons.raw import ffi, lib, loader
 from clcommons.raw.calls import NULL, CData, CFunction, address_of, call, create
 from clcommons.runtime import dispatcher
 from clcommons.runtime.backlog import FOLLOWS, PLAIN, Backlog, is_issuable
@@ -73,8 +73,9 @@ class Lane(Resource):
 
     def refresh(self) -> None:
         backlog = self.backlog
-        is_direct = not (self.closed or observers or backlog.commands or backlog.lost_plain_verb)
-        self.direct = address_of(self.handle) if is_direct and self.in_order else None
+        is_usable = not (self.closed or loader.forked or backlog.lost_plain_verb)
+        is_direct = is_usable and self.in_order and not (observers or backlog.commands)
+        self.direct = address_of(self.handle) if is_direct else None
 
     @property
     def is_timed(self) -> bool:
@@ -83,6 +84,8 @@ class Lane(Resource):
     def admit(self, events: Any) -> list[Completion]:
         """Check that a user's command may go here, and give the states of its wait list."""
         if self.direct is None:
+            if loader.forked:
+                raise error_for(lib.CLC_FORKED, "fork", "a command")
             if self.closed:
                 raise ReleasedError("the Queue has been released")
             if QueueProperties.ON_DEVICE in self.properties:

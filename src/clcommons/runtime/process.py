@@ -1,14 +1,14 @@
 """Leaving the process, by exit or by fork, while devices are at work."""
 
 import atexit
-import contextlib
 import ctypes
 import os
 import time
 
 from clcommons.errors import Error
-from clcommons.raw import loader
+from clcommons.raw import lib, loader
 from clcommons.runtime import dispatcher, hardware, workers
+from clcommons.runtime.lane import Lane
 from clcommons.runtime.leaks import LIVE
 from clcommons.runtime.resource import KNOWN
 from clcommons.runtime.site import sites
@@ -21,21 +21,31 @@ def _settle_at_exit() -> None:
     # The interpreter would free these, and with them memory that a device may yet touch.
     for table in (dispatcher.IN_USE, dispatcher.watches, KNOWN, LIVE):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(table))
+    if loader.forked:
+        return
     deadline = time.monotonic() + _GRACE_SECONDS
-    for lane in [] if loader.forked else [lane for site in sites() for lane in site.lanes]:
-        if not lane.lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
-            continue
-        with contextlib.suppress(Error, TimeoutError):
-            try:
-                if lane.closed or not lane.busy:
-                    continue
-                mark = lane.mark()
-                lane.flush_for(mark)
-            finally:
-                lane.lock.release()
-            mark.wait_and_drop(max(deadline - time.monotonic(), 0))
-    while workers.reaper.unfinished and not loader.forked and time.monotonic() < deadline:
+    lanes = [lane for site in sites() for lane in site.lanes]
+    if not all([_has_drained(lane, deadline) for lane in lanes]):  # noqa: C419
+        lib.clc_exit_without_drivers()
+    while workers.reaper.unfinished and time.monotonic() < deadline:
         time.sleep(0.001)
+
+
+def _has_drained(lane: Lane, deadline: float) -> bool:
+    if not lane.lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
+        return False
+    try:
+        try:
+            if lane.closed or not lane.busy:
+                return True
+            mark = lane.mark()
+            lane.flush_for(mark)
+        finally:
+            lane.lock.release()
+        mark.wait_and_drop(max(deadline - time.monotonic(), 0))
+    except (Error, TimeoutError):
+        return False
+    return True
 
 
 def _disown_in_child() -> None:
@@ -45,7 +55,7 @@ def _disown_in_child() -> None:
         site.lock._at_fork_reinit()
         site.pool.idle, site.pinned_pool.idle = {}, {}
         for lane in site.lanes:
-            lane.busy, lane.backlog.commands = True, []
+            lane.refresh()
 
 
 atexit.register(_settle_at_exit)

@@ -1,0 +1,101 @@
+"""Every test runs under the leak tracker, and with a program cache of the run's own.
+
+Tests use the device that `cl.best_device()` picks, so `CLCOMMONS_DRIVER` and `CLCOMMONS_DEVICE`
+choose it. With no device they fail.
+"""
+
+import gc
+import os
+import re
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import clcommons as cl
+import layer as test_layer
+from support import KERNELS, eventually, pretend_discrete, settle
+
+pytest_plugins = ["clcommons.testing", "pytester"]
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=int(os.environ.get("HYPOTHESIS_EXAMPLES", "60")),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--as-discrete",
+        action="store_true",
+        help="take the routes of a discrete GPU (staging, pinned copies) on any device",
+    )
+
+
+def pytest_configure(config):
+    cache = tempfile.TemporaryDirectory(prefix="clcommons-cache-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["CLCOMMONS_CACHE_DIR"] = cache.name
+    if config.getoption("--as-discrete"):
+        pretend_discrete()
+
+
+def pytest_report_header():
+    try:
+        return f"device: {cl.best_device()!r}"
+    except cl.NoDeviceError as error:
+        return f"device: {error}"
+
+
+@pytest.fixture(scope="session")
+def layer(tmp_path_factory):
+    """The counting layer lies under every test, and must end the run with nothing held."""
+    layer = test_layer.install(tmp_path_factory.mktemp("layer"))
+    yield layer
+    gc.collect()
+    settle()
+    assert eventually(lambda: not layer.balance(), 5), layer.balance()
+
+
+@pytest.fixture(autouse=True)
+def _checked(layer, no_leaks, capfd):
+    yield
+    assert not layer.over_releases()
+    # Oclgrind reports bad calls, bad accesses and races on stderr only.
+    output, errors = capfd.readouterr()
+    print(output, end="")
+    assert not re.search(
+        r"Oclgrind - OpenCL runtime error|data race|Invalid (read|write)", errors
+    ), errors
+    assert "Traceback" not in errors, errors
+
+
+@pytest.fixture(scope="session")
+def device(layer):
+    return cl.best_device()
+
+
+@pytest.fixture(scope="session")
+def shared_context(device):
+    with cl.Context(device) as context:
+        yield context
+
+
+@pytest.fixture
+def queue(shared_context):
+    """A new queue as the current one. Contexts take long to make on a GPU, so that is shared."""
+    with cl.Queue(shared_context) as queue, cl.with_queue(queue, wait=True):
+        yield queue
+
+
+@pytest.fixture(scope="session")
+def program(shared_context):
+    with cl.Program(KERNELS, context=shared_context) as program:
+        for name in program:
+            assert program[name].name == name
+        yield program

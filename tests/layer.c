@@ -1,0 +1,63 @@
+/* A layer between the function table and a real driver. It counts references by handle, without
+ * knowing of any wrapper, and can fail one call. layer.py writes wrapped.inc. */
+#include <CL/clcommons.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct entry {
+    const void *handle;
+    const char *maker;
+    long count;
+    struct entry *next;
+};
+enum { BUCKETS = 1 << 14 };
+static struct entry *ledger[BUCKETS];
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+struct clc_table driver;
+long over_releases, calls, calls_to_failure;
+cl_int failure_status;
+const char *failed_call;
+
+static void tally(const void *handle, long change, const char *maker) {
+    if (!handle) return;
+    pthread_mutex_lock(&lock);
+    struct entry **link = &ledger[(uintptr_t)handle / 16 % BUCKETS];
+    while (*link && (*link)->handle != handle) link = &(*link)->next;
+    if (!*link) {
+        *link = calloc(1, sizeof **link);
+        (*link)->handle = handle;
+        (*link)->maker = maker;
+    }
+    struct entry *entry = *link;
+    if ((entry->count += change) <= 0) {
+        over_releases -= entry->count;
+        *link = entry->next;
+        free(entry);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static cl_int injected(const char *name) {
+    pthread_mutex_lock(&lock);
+    calls++;
+    int is_due = calls_to_failure > 0 && !--calls_to_failure;
+    if (is_due) failed_call = name;
+    pthread_mutex_unlock(&lock);
+    return is_due ? failure_status : CL_SUCCESS;
+}
+
+/* Fills `makers` with the command that made each reference still held, and gives their number. */
+long held(const char **makers, long room) {
+    long total = 0;
+    pthread_mutex_lock(&lock);
+    for (int bucket = 0; bucket < BUCKETS; bucket++)
+        for (struct entry *entry = ledger[bucket]; entry; entry = entry->next)
+            for (long i = 0; i < entry->count && total < room; i++) makers[total++] = entry->maker;
+    pthread_mutex_unlock(&lock);
+    return total;
+}
+
+#define REAL(name) ((__typeof__(name) *)driver.name)
+#include "wrapped.inc"

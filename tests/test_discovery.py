@@ -1,0 +1,167 @@
+"""Drivers, platforms, devices and contexts."""
+
+import copy
+import ctypes
+import subprocess
+
+import numpy as np
+import pytest
+
+import clcommons as cl
+from clcommons.raw import ffi, lib, loader
+from support import KERNELS, has, ints, output_of, require
+
+REPORT = """
+    try:
+        print(cl.best_device().platform.name)
+    except cl.NoDeviceError as error:
+        print(error)
+"""
+
+
+def test_devices_belong_to_platforms(device):
+    assert device in cl.devices()
+    assert device in cl.devices(device.type & ~cl.DeviceType.DEFAULT, device.platform)
+    assert device.platform in cl.platforms()
+    assert cl.devices("custom") == [] or "Oclgrind" in device.name
+    with pytest.raises(ValueError, match="type must be one of default, cpu, gpu"):
+        cl.devices("tpu")
+
+
+def test_root_devices_and_platforms_cannot_be_released(device):
+    for thing in (device, device.platform):
+        with thing:
+            thing.retain().release()
+        assert not thing.released
+        assert thing.name in repr(thing)
+        assert type(thing).from_int_ptr(thing.int_ptr) == copy.deepcopy(thing) == thing
+        with pytest.raises(AttributeError):
+            thing.name = "other"
+
+
+def test_a_gpu_comes_first(monkeypatch):
+    monkeypatch.delenv("CLCOMMONS_DEVICE", raising=False)
+    assert cl.best_device() in (cl.devices("gpu") or cl.devices())
+    if not cl.devices("gpu"):
+        with pytest.raises(cl.NoDeviceError, match="no device of type 'gpu'"), cl.with_gpu():
+            pass
+
+
+def test_the_environment_chooses_the_device(monkeypatch):
+    for index, platform in enumerate(cl.platforms()):
+        first = cl.devices(platform=platform)[0]
+        for wish in (f"{index}:0", first.name[1:].upper(), platform.name.lower()):
+            monkeypatch.setenv("CLCOMMONS_DEVICE", wish)
+            assert cl.best_device().platform == platform
+    for wish in ("9:9", "abacus"):
+        monkeypatch.setenv("CLCOMMONS_DEVICE", wish)
+        with pytest.raises(cl.NoDeviceError, match=f"CLCOMMONS_DEVICE={wish}. There are:\n  0:0"):
+            cl.best_device()
+
+
+def test_a_broken_driver_is_explained(tmp_path):
+    (tmp_path / "text.so").write_text("not a library")
+    for path, reason in [
+        (tmp_path / "missing.so", "No such file"),
+        (tmp_path / "text.so", "too short"),
+        ("libm.so.6", "not an OpenCL library"),
+    ]:
+        message = output_of(REPORT, CLCOMMONS_DRIVER=path)
+        assert f"CLCOMMONS_DRIVER={path}" in message
+        assert reason in message
+        assert "pocl-opencl-icd" in message
+
+
+def test_raw_calls_without_a_driver_fail_cleanly():
+    script = """
+        from clcommons.raw import check, ffi, lib
+        try:
+            check(lib.clGetPlatformIDs(0, ffi.NULL, ffi.new("cl_uint *")))
+        except cl.NoDeviceError:
+            print("refused")
+    """
+    assert output_of(script, CLCOMMONS_DRIVER="/nowhere") == "refused"
+
+
+def test_the_cpu_extra_is_the_fallback_and_loads_nothing_from_the_current_folder(tmp_path):
+    hidden = {"CLCOMMONS_DRIVER": None, "CLCOMMONS_DEVICE": None, "OCL_ICD_FILENAMES": None}
+    (tmp_path / "plant.c").write_text(
+        "#include <stdlib.h>\n__attribute__((constructor)) static void run(void) { abort(); }"
+    )
+    for name in ("libz.so.1", "libdl.so.2", "librt.so.1", "libgcc_s.so.1", "libstdc++.so.6"):
+        subprocess.run(["cc", "-shared", "-fPIC", "plant.c", "-o", name], cwd=tmp_path, check=True)
+    (tmp_path / "vendors").mkdir()
+    message = output_of(REPORT, cwd=tmp_path, OCL_ICD_VENDORS=tmp_path / "vendors", **hidden)
+    try:
+        loader.cpu_extra_path()
+    except OSError:
+        assert "the [cpu] extra: not installed" in message
+    else:
+        assert message == "Intel(R) OpenCL"
+
+
+def test_a_missing_entry_point_is_unsupported(device, monkeypatch):
+    monkeypatch.setattr(lib.clc_table, "clUnloadPlatformCompiler", ffi.NULL)
+    with pytest.raises(cl.UnsupportedError, match="lacks this entry point") as caught:
+        device.platform.unload_compiler()
+    assert caught.value.call == "clUnloadPlatformCompiler"
+
+
+def test_the_extension_exports_no_opencl():
+    assert not hasattr(ctypes.CDLL(cl._native.__file__), "clFinish")
+
+
+def test_contexts_from_devices_and_from_a_type(device):
+    with cl.Context([device, device]) as context:
+        assert (context.devices, context.num_devices) == ((device,), 1)
+        assert context.platform == device.platform
+        assert context.queue is context.queue
+        assert context.queue.device == device
+    with cl.Context.from_type("all", device.platform) as context:
+        assert list(context.devices) == cl.devices(platform=device.platform)
+    with pytest.raises(ValueError, match="at least one"):
+        cl.Context([])
+    with pytest.raises(TypeError, match="must be a Device"):
+        cl.Context("gpu")
+
+
+@pytest.mark.parametrize("how", [{"equally": 1}, {"counts": [1, 1]}])
+def test_sub_devices_share_a_job(device, how):
+    if device.partition_max_sub_devices < 2 or not device.partition_properties:
+        with pytest.raises((cl.UnsupportedError, ValueError)):
+            device.partition(**how)
+        require(False, "partitioning")
+    with cl.with_release(device.partition(**how)) as parts:
+        assert {(p.max_compute_units, p.parent_device) for p in parts} == {(1, device)}
+        with cl.with_default(parts[:2]), cl.with_release() as own:
+            assert cl.current_context().devices == tuple(parts[:2])
+            add, x = own(cl.Program(KERNELS))["add"], own(ints(np.arange(512)))
+            for part, half in zip(parts, (x[:256], x[256:]), strict=False):
+                add(256, half, 5, queue=own(cl.Queue(device=part)))
+            assert np.array_equal(x.read(), np.arange(512) + 5)
+    assert all(part.released for part in parts)
+
+
+def test_partition_checks_its_arguments(device):
+    with pytest.raises(TypeError, match="exactly one"):
+        device.partition()
+    with pytest.raises(ValueError, match="equally must be 1 or more"):
+        device.partition(equally=0)
+    with pytest.raises((ValueError, cl.UnsupportedError)):
+        device.partition(counts=[10**6])
+
+
+def test_timers(device):
+    if not device.platform.info().get("host_timer_resolution"):
+        with pytest.raises(cl.UnsupportedError):
+            device.timers()
+    else:
+        assert device.timers()[1] <= device.timers()[1]
+
+
+def test_a_build_follows_an_unloaded_compiler(queue):
+    queue.device.platform.unload_compiler()
+    with cl.Program("kernel void late(global int *x) { *x = 3; }") as program, ints([0]) as x:
+        program["late"](1, x)
+        assert x.read() == [3]
+    assert has("compiler_available")

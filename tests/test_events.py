@@ -1,0 +1,236 @@
+"""Events, queues, and the order of commands."""
+
+import asyncio
+import threading
+
+import numpy as np
+import pytest
+
+import clcommons as cl
+from support import eventually, has, ints, require, require_concurrency, rounds, settle
+
+pytestmark = pytest.mark.usefixtures("queue")
+
+
+@pytest.fixture(params=["in order", "out of order"])
+def any_queue(request, queue):
+    out_of_order = request.param == "out of order"
+    supported = cl.QueueProperties.OUT_OF_ORDER_EXEC_MODE_ENABLE in has("queue_properties")
+    require(supported or not out_of_order, "out-of-order queues")
+    with cl.Queue(out_of_order=out_of_order) as queue, cl.with_queue(queue, wait=True):
+        yield queue
+
+
+TWINS = {
+    "ndrange_kernel": lambda program, x, **how: program["add"].enqueue(2, x, 1, **how),
+    "read_buffer": lambda program, x, **how: x.enqueue_read(**how),
+    "write_buffer": lambda program, x, **how: x.enqueue_write([5, 6], **how),
+    "fill_buffer": lambda program, x, **how: x.enqueue_fill(7, **how),
+    "copy_buffer": lambda program, x, **how: x[:1].enqueue_copy_from(x[1:], **how),
+    "migrate_mem_objects": lambda program, x, **how: x.enqueue_migrate(**how),
+    "marker": lambda program, x, **how: cl.current_queue().marker(**how),
+    "barrier": lambda program, x, **how: cl.current_queue().barrier(**how),
+}
+
+
+@pytest.mark.parametrize("verb", TWINS)
+def test_a_command_waits_for_a_user_event(any_queue, program, verb):
+    with ints([1, 2]) as x, cl.UserEvent() as gate, TWINS[verb](program, x, wait_for=gate) as event:
+        assert event.command_type.name.lower() == verb
+        assert (gate.status, event.status) == (
+            cl.ExecutionStatus.SUBMITTED,
+            cl.ExecutionStatus.QUEUED,
+        )
+        with pytest.raises(TimeoutError):
+            event.wait(0.01)
+        gate.complete()
+        cl.wait(event, [gate, any_queue])
+        assert event.status is cl.ExecutionStatus.COMPLETE
+        with pytest.raises(cl.Error, match="already been set"):
+            gate.fail()
+
+
+@pytest.mark.parametrize("when", ["before", "after", "released"])
+@pytest.mark.parametrize("verb", TWINS)
+def test_a_failed_dependency_is_reported_every_way(any_queue, program, verb, when):
+    async def awaited():
+        await event
+
+    with ints([1, 2]) as x, cl.UserEvent() as gate:
+        if when == "before":
+            gate.fail(-5)
+        event, heard = TWINS[verb](program, x, wait_for=[gate]), []
+        follower = x.enqueue_fill(9, wait_for=event)
+        event.add_done_callback(lambda done: heard.append(done.status))
+        if when != "before":
+            gate.fail(-5) if when == "after" else gate.release()
+        for way in (event.wait, event.result, follower.wait, lambda: asyncio.run(awaited())):
+            with pytest.raises(cl.Error, match="depends on failed") as caught:
+                way()
+            assert caught.value.code == -14
+        assert eventually(lambda: heard == [-14])
+        assert x.read().tolist() == [1, 2]
+        cl.release([event, follower])
+        settle()
+
+
+def test_the_failure_of_a_plain_verb_is_raised_once(any_queue, program):
+    with ints([1]) as x:
+        for report in (any_queue.finish, x.read, lambda: program["add"](1, x, 1)):
+            with cl.UserEvent() as gate:
+                program["add"](1, x, 1, wait_for=gate)
+                program["add"](1, x, 1)
+                gate.fail()
+                with pytest.raises(cl.Error, match="an earlier command"):
+                    report()
+                with pytest.raises(cl.Error, match="depends on failed"):
+                    x.fill(3, wait_for=gate)
+            assert x.read() == [1]
+
+
+def test_commands_behind_a_gate_keep_their_order_and_their_arguments(any_queue, program):
+    with ints([0]) as x, cl.UserEvent() as gate:
+        x.fill(1, wait_for=gate)
+        with ints([10]) as addend, cl.Kernel(program, "copy") as copy:
+            copy(1, addend, x)
+        for step in (1, 2):
+            program["add"](1, x, step)
+        threading.Timer(0.05, gate.complete).start()
+        assert x.read() == [13]
+
+
+def test_plain_verbs_keep_program_order(any_queue, program):
+    with ints([0] * 8) as x, x.mimic() as y:
+        for step in range(10):
+            program["slow_set"].enqueue(1, x, 8, step, rounds(0.002))
+            y.copy_from(x)
+            program["add"](8, y, 100)
+            assert y.enqueue_read().result().tolist() == [100 + step] * 8
+
+
+def test_plain_verbs_keep_program_order_across_queues(program):
+    with ints([0] * 8) as x, x.mimic() as y, cl.Queue() as a, cl.Queue() as b:
+        for step in range(4):
+            program["slow_set"](1, x, 8, step, rounds(0.01), queue=a)
+            program["copy"](8, x, y, queue=b)
+            program["set"](8, x, -1, queue=a)
+            assert y.read().tolist() == [step] * 8
+
+
+def test_an_out_of_order_queue_runs_past_a_gate(any_queue):
+    with ints([0]) as x, ints([0]) as y, cl.UserEvent() as gate:
+        gated, free = x.enqueue_fill(1, wait_for=gate), y.enqueue_fill(2)
+        if any_queue.out_of_order:
+            free.wait(10)
+        everything = any_queue.marker()
+        assert min(gated.status, everything.status) > 0
+        gate.complete()
+        everything.wait()
+        assert gated.status == free.status == 0
+
+
+def test_events_order_two_queues(program):
+    with ints([0] * 4) as x, cl.Queue() as other:
+        slow = program["slow_set"].enqueue(1, x, 4, 3, rounds(0.02))
+        other.barrier(event for event in [slow])
+        assert x.enqueue_read(queue=other).result().tolist() == [3] * 4
+
+
+def test_a_running_command_times_out(program):
+    require_concurrency()
+    with ints([0]) as x, program["slow_set"].enqueue(1, x, 1, 3, rounds(0.3)) as event:
+        with pytest.raises(TimeoutError):
+            event.wait(0.001)
+        with pytest.raises(ValueError, match="timeout"):
+            event.wait(-1)
+        event.wait()
+
+
+def test_callbacks_share_one_thread_and_may_wait(program, capfd):
+    threads, values = set(), []
+
+    def callback(event):
+        threads.add(threading.get_ident())
+        values.append(int(x.read()[0]))
+
+    with ints([0]) as x, cl.UserEvent() as gate:
+        gate.add_done_callback(lambda event: 1 / 0)
+        for _ in range(50):
+            with program["add"].enqueue(1, x, 1, wait_for=gate) as event:
+                event.add_done_callback(callback)
+        gate.complete()
+        assert eventually(lambda: len(values) == 50)
+        settle()
+    assert (values, len(threads)) == ([50] * 50, 1)
+    assert "ZeroDivisionError" in capfd.readouterr().err
+
+
+def test_awaiting_gives_results_and_survives_cancellation():
+    async def main(x, gate):
+        pending = x.enqueue_read(wait_for=gate)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(pending, 0.01)
+        asyncio.get_running_loop().call_later(0.01, gate.complete)
+        return await asyncio.gather(pending, x[1:].enqueue_read(), gate)
+
+    with ints([1, 2]) as x, cl.UserEvent() as gate:
+        whole, tail, nothing = asyncio.run(main(x, gate))
+    assert (whole.tolist(), tail.tolist(), nothing) == ([1, 2], [2], None)
+    settle()
+
+
+def test_a_user_event_set_through_its_handle_is_noticed():
+    with ints([0]) as x, cl.UserEvent() as gate, x.enqueue_fill(4, wait_for=gate) as filled:
+        handle = filled.extract()
+        cl.raw.check(cl.raw.lib.clSetUserEventStatus(gate.extract(), 0))
+        assert x.read() == [4]
+        settle()
+        cl.raw.check(cl.raw.lib.clWaitForEvents(1, [handle]))
+
+
+def test_profiling(queue, program):
+    with queue.with_properties(profiling=True) as timed, ints([0]) as x:
+        profile = program["slow_set"].enqueue(1, x, 1, 1, rounds(0.01), queue=timed).profile
+        assert 0 < profile.queued <= profile.start < profile.end == profile.start + profile.duration
+        assert (timed.profiling, timed.device, queue.profiling) == (True, queue.device, False)
+        with cl.UserEvent() as gate, x.enqueue_read(queue=timed, wait_for=gate) as late:
+            gate.complete()
+            assert late.profile.start >= profile.end
+    with pytest.raises(TypeError, match="colour"):
+        queue.with_properties(colour="red")
+
+
+def test_an_untimed_event_says_so(queue, capfd):
+    with ints([0]) as x, pytest.raises(cl.UnsupportedError, match="profiling=True"):
+        _ = x.enqueue_fill(0).profile
+
+
+def test_kernels_enqueue_to_on_device_queues():
+    with pytest.raises(ValueError, match="on_device=True"):
+        cl.Queue(size=1024)
+    if not has("max_on_device_queues"):
+        with pytest.raises(cl.UnsupportedError):
+            cl.Queue(on_device=True)
+        require(False, "on-device queues")
+    source = """kernel void parent(global int *x, queue_t given, int use_default) {
+        enqueue_kernel(use_default ? get_default_queue() : given, CLK_ENQUEUE_FLAGS_WAIT_KERNEL,
+                       ndrange_1D(4), ^{ x[get_global_id(0)] += 1; });
+    }"""
+    with cl.with_default(), cl.with_release() as own:
+        size = has("queue_on_device_preferred_size")
+        inner = own(cl.Queue(on_device_default=True, size=size))
+        assert (inner.size, cl.current_queue().device_default) == (size, inner)
+        program, x = own(cl.Program(source, options="-cl-std=CL2.0")), own(ints([0] * 4))
+        for use_default in (0, 1):
+            program["parent"](1, x, inner, use_default)
+        assert x.read().tolist() == [2] * 4
+        with pytest.raises(ValueError, match="on-device queue takes commands from kernels"):
+            x.read(queue=inner)
+        with pytest.raises(ValueError, match="on_device=True"):
+            program["parent"](1, x, cl.current_queue(), 0)
+
+
+def test_wait_checks_its_arguments():
+    cl.wait()
+    with pytest.raises(TypeError, match="events and queues"):
+        cl.wait([np.ones(1)])

@@ -1,0 +1,140 @@
+"""Fail each call of a job in turn. The job must end right or with a clear error, and hold nothing.
+
+The collector is off and the traceback is kept, so only the library's own clean-up counts.
+"""
+
+import gc
+import itertools
+import traceback
+import warnings
+
+import numpy as np
+import pytest
+
+import clcommons as cl
+from clcommons.raw import lib
+from support import KERNELS, eventually, has, ints, settle
+
+
+def kernels(own):
+    program, x = own(cl.Program(KERNELS)), own(ints(range(512)))
+    for _ in range(2):
+        program["reverse"](2, x[256:], cl.Local(2, "i4"), local_size=2)
+    own(program["add"].enqueue(2, x, 1)).wait()
+    return x.read()[[0, 256]].tolist() == [1, 256]
+
+
+def transfers(own):
+    x, other = own(ints(np.arange(16).reshape(4, 4))), own(cl.Queue())
+    x[:, :2].fill(1)
+    x[1:].copy_from(x[:-1], queue=other)
+    with x.mmap() as array:
+        array[0, 0] = 9
+    out = np.zeros((4, 4), "i4", order="F")
+    own(x.enqueue_read(out)).wait()
+    return out[:2].tolist() == [[9, 1, 2, 3], [1, 1, 2, 3]]
+
+
+def large_transfers(own):
+    data = np.arange(1 << 20, dtype="i4")
+    x = own(cl.wrap(data))
+    return np.array_equal(own(x.enqueue_read()).result(), data)
+
+
+def events(own):
+    x, gate = own(ints([0])), own(cl.UserEvent())
+    filled = own(x.enqueue_fill(3, wait_for=gate))
+    filled.add_done_callback(id)
+    gate.complete()
+    return x.read(wait_for=filled).tolist() == [3]
+
+
+def images(own):
+    own(cl.Sampler())
+    image = own(cl.Image.from_array(np.ones((2, 2, 4), "f4")))
+    twin = own(image.mimic())
+    twin.copy_from(image)
+    with twin.mmap("r") as array:
+        return array.sum() == 16
+
+
+def shared_memory(own):
+    host = np.zeros(9, "i4")[1:]
+    own(own(cl.wrap(host, copy=False)).enqueue_fill(2)).wait()
+    if has("svm_capabilities"):
+        own(cl.SVM(4)).fill(1)
+    return host.sum() == 16
+
+
+def interrupted(own):
+    x, gate = own(ints([0])), own(cl.UserEvent())
+    x.fill(3, wait_for=gate)
+    interrupt = lambda deadline: (_ for _ in ()).throw(KeyboardInterrupt)  # noqa: E731
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("clcommons.runtime.completion._next_slice", interrupt)
+        for wait in (x.read, x.mmap, gate.wait, cl.current_queue().finish):
+            with pytest.raises(KeyboardInterrupt):
+                wait()
+    gate.complete()
+    return x.read().tolist() == [3]
+
+
+MAPPING_JOBS = (transfers, images, interrupted)
+
+
+def forget_variables(error):
+    """A mapped array is pinned memory on a discrete GPU, and lasts while any frame refers to it."""
+    traceback.clear_frames(error.__traceback__)
+    for other in filter(None, [error.__context__, *getattr(error, "exceptions", ())]):
+        forget_variables(other)
+
+
+def attempt(job, context):
+    """Run `job` in a context of its own, or on a new queue in one that is slow to make."""
+    with cl.with_release() as own:
+        with cl.with_queue(own(cl.Queue(context)), wait=True) if context else cl.with_default():
+            assert job(own)
+
+
+@pytest.mark.parametrize("status", [lib.CL_OUT_OF_RESOURCES, lib.CL_OUT_OF_HOST_MEMORY])
+@pytest.mark.parametrize(
+    "job", [kernels, transfers, large_transfers, events, images, shared_memory, interrupted]
+)
+def test_every_call_may_fail(layer, device, shared_context, job, status):
+    context = None if cl.DeviceType.CPU in device.type else shared_context
+    attempt(job, context)
+    errors = []
+
+    def balance():
+        settle()
+        shared_context.pool.trim()
+        settle()
+        return layer.balance()
+
+    gc.collect()
+    before, live = balance(), cl.live_objects()
+    gc.disable()
+    gc.freeze()  # or each collection in a retry would look through all of pytest
+    try:
+        for number in itertools.count(1):
+            layer.fail_call(number, status)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "clcommons could not clean up")
+                try:
+                    attempt(job, context)
+                except* cl.Error as group:
+                    errors += group.exceptions
+                    if job in MAPPING_JOBS and shared_context._resource.discrete:
+                        forget_variables(group)
+                failed = settle() or layer.failed_call()
+                layer.fail_call(0)
+                assert eventually(lambda: not balance() - before, 2), (failed, balance() - before)
+            assert cl.live_objects() == live, failed
+            if failed is None:
+                break
+    finally:
+        layer.fail_call(0)
+        gc.unfreeze()
+        gc.enable()
+    assert len(errors) >= 2
+    assert all("CL_" in str(error) or "SVM" in str(error) for error in errors)

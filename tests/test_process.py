@@ -1,0 +1,89 @@
+"""Fork, exit and Ctrl-C, each in a process of its own."""
+
+import pytest
+
+from support import output_of, require_concurrency
+
+SET_UP = """
+        queue = cl.set_default()
+        program, x = cl.Program(KERNELS), ints([1] * 4)
+        program["slow_set"](1, x, 4, 1, 1)
+        queue.finish()
+"""
+
+
+def test_a_forked_child_is_told_to_spawn_and_releases_nothing():
+    script = """
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        cl.Buffer(4, "i4").release()
+        event = x.enqueue_fill(2)
+        with cl.with_queue(queue, wait=True):
+            if not (child := os.fork()):
+                for use in (
+                    x.read, queue.finish, event.wait, cl.platforms, cl.Queue, x.mimic, x.mmap,
+                    lambda: program["slow_set"](1, x, 4, 1, 1), lambda: cl.Program(KERNELS),
+                ):
+                    try:
+                        use()
+                    except cl.Error as error:
+                        print("spawn" in str(error) or error, end=" ", flush=True)
+                cl.release([x, program, event])
+                sys.exit()
+        print(os.waitpid(child, 0)[1], x.read()[0])
+    """
+    assert output_of(SET_UP + script) == "True " * 9 + "0 2"
+
+
+def test_a_child_forked_before_the_first_use_works():
+    script = """
+        if not (child := os.fork()):
+            with cl.with_default(), ints([7]) as x:
+                print(x.read()[0])
+            sys.exit()
+        print(os.waitpid(child, 0)[1])
+    """
+    assert output_of(script).split() == ["7", "0"]
+
+
+@pytest.mark.parametrize(
+    "pending",
+    [
+        "gate = cl.UserEvent(); x.enqueue_read(wait_for=gate).add_done_callback(print)",
+        "[x.enqueue_fill(1).add_done_callback(lambda e: time.sleep(60 * (threading.current_thread() is not threading.main_thread()))) for _ in range(99)]",
+        "program['slow_set'](1, x, 4, 1, rounds(100)); big = cl.Buffer(1 << 24); big.enqueue_read()",
+        "program['slow_set'](1, cl.wrap(np.zeros(1 << 20, 'i4'), copy=False), 1 << 10, 1, rounds(0.2))",
+        "cl.Program(KERNELS + f'// {os.urandom(8).hex()}\\nconstant int c = {os.getpid()};')['add'](3, x, 1)",
+        "kept = x.mmap().array, cl.pinned(9); cycle = [ints([1])]; cycle.append(cycle)",
+    ],
+    ids=["gate", "callbacks", "long kernel", "shared array", "compiling", "mapped"],
+)
+def test_exit_is_clean_and_prompt(pending):
+    assert output_of(f"{SET_UP}\n        {pending}\n        print('bye')", timeout=30) == "bye"
+
+
+WAITS = ["queue.finish()", "event.wait()", "x.read()", "big.read()", "big.write(data)", "x.mmap()"]
+
+
+@pytest.mark.parametrize("cause", ["kernel", "user event"])
+def test_ctrl_c_ends_every_wait_and_leaves_things_usable(cause):
+    if cause == "kernel":
+        require_concurrency()
+    script = f"""
+        big, data = cl.Buffer(1 << 23), np.ones(1 << 23, "u1")
+        gate = cl.UserEvent()
+        if {cause == "kernel"}:
+            event = program["slow_set"].enqueue(1, x, 4, 5, rounds(4))
+        else:
+            event = x.enqueue_fill(5, wait_for=gate)
+        for wait in [{', '.join(f'lambda: {wait}' for wait in WAITS)}]:
+            threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+            try:
+                wait()
+            except KeyboardInterrupt:
+                print(event.status > 0, end=" ")
+        del data
+        gate.complete()
+        print(x.read()[0], x.map_count)
+    """
+    assert output_of(SET_UP + script) == "True " * len(WAITS) + "5 0"

@@ -1,0 +1,309 @@
+"""Sources, includes, defines, diagnostics, binaries, SPIR-V and linking."""
+
+import struct
+
+import numpy as np
+import pytest
+
+import clcommons as cl
+from clcommons.programs.signature import Parameter
+from support import KERNELS, has, ints, require, settle
+
+pytestmark = pytest.mark.usefixtures("queue")
+
+GIVE = "kernel void give(global int *x) { *x = VALUE; }\n"
+
+
+def given_by(program, name="give"):
+    with program, ints([0]) as x:
+        program[name](1, x)
+        return x.read()[0]
+
+
+def test_kernels_are_made_once_and_go_with_their_program():
+    with cl.Program(KERNELS) as program:
+        add = program["add"]
+        assert program["add"] is add
+        assert (add.program, add.function_name, program.source) == (program, "add", KERNELS)
+        assert "scale" in program
+        with pytest.raises(KeyError, match="no kernel 'ad'; there are: .*add"):
+            program["ad"]
+        add.release()
+        add = program["add"]
+        kept = add.retain()
+    assert add.released
+    with kept, ints([1]) as x:
+        kept(1, x, 1)
+        assert x.read() == [2]
+
+
+def test_a_kernel_outlives_its_collected_program():
+    with cl.Program(KERNELS)["add"] as add, ints([1]) as x:
+        add(1, x, 1)
+        assert x.read() == [2]
+
+
+def test_several_sources_make_one_program():
+    assert given_by(cl.Program(["#define VALUE 4 // no line end", GIVE])) == 4
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (-3, -3),
+        (True, 1),
+        ("(1 + 2) * 3", 9),
+        ('sizeof("a -DX=1 \\"b\\" /*")', 15),
+        (np.float32(2.5), 2),
+        (np.uint8(200), 200),
+    ],
+)
+def test_defines_are_text_and_never_options(value, expected):
+    assert given_by(cl.Program(GIVE, defines={"VALUE": value}, options="-w")) == expected
+
+
+def test_defines_of_types_and_functions():
+    defines = {
+        "T": cl.dtypes.short3,
+        "TWICE(x)": "2 * (x)",
+        "EMPTY": None,
+        "VALUE": "EMPTY TWICE(sizeof(T))",
+    }
+    assert given_by(cl.Program(GIVE, defines=defines)) == 16
+
+
+@pytest.mark.parametrize(
+    "defines",
+    [{"A B": 1}, {"A": "1\n#error"}, {"A": "1 \\"}, {"A": "1 /*"}, {"A": [1]}, {3: 1}, ["A"]],
+)
+def test_bad_defines(defines):
+    with pytest.raises((TypeError, ValueError), match="defines"):
+        cl.Program(GIVE, defines=defines)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode(),
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.encode("cp1252"),
+        lambda text: text.rstrip().encode(),
+    ],
+)
+def test_files_as_users_save_them(tmp_path, save):
+    folder, shared = tmp_path / "my kernels", tmp_path / 'odd "folder" -DVALUE=0'
+    folder.mkdir()
+    shared.mkdir()
+    (shared / "base.h").write_bytes(save("// é\n#define BASE \\\n 40\n"))
+    (folder / "välue.h").write_bytes(save("#include <base.h>\n#define VALUE BASE + 2\n"))
+    (folder / "value.h").write_bytes((folder / "välue.h").read_bytes())
+    (folder / "main.cl").write_bytes(save('/* déjà vu */\n#include "value.h" // naïve\n' + GIVE))
+    assert given_by(cl.Program.from_file(folder / "main.cl", include_dirs=shared)) == 42
+
+
+def test_includes_follow_the_rules_of_c(tmp_path):
+    files = {
+        "once.h": '#pragma once\n#include "guarded.h"\nint one(void) { return 1; }',
+        "guarded.h": '// x\n#ifndef G\n#define G\n#include "once.h"\nint two(void) { return 2; }\n#endif',
+        "again.h": "+ 10",
+        "default.h": "#ifndef N\n#define N 0\n#endif\n+ 100\n#if 0\n#endif",
+        "main.cl": """
+            #if 0
+            #include "once.h"
+            #include "missing.h"
+            #else
+            #include "guarded.h"
+            #endif
+            #include HEADER
+            /*
+            #include "again.h"
+            */
+            constant int VALUE_ = 0
+            #include "again.h"
+            #include "again.h"
+            #include "default.h"
+            #include "default.h"
+            ;
+            #define VALUE one() + two() + VALUE_
+        """
+        + GIVE,
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert (
+        given_by(cl.Program.from_file(tmp_path / "main.cl", defines={"HEADER": '"once.h"'})) == 223
+    )
+
+
+def test_many_headers_that_include_each_other_stay_small(tmp_path):
+    for n in range(40):
+        includes = "".join(f'#include "h{other}.h"\n' for other in range(40))
+        (tmp_path / f"h{n}.h").write_text(f"#ifndef H{n}\n#define H{n} {n}\n{includes}#endif\n")
+    source = '#include "h0.h"\n#define VALUE H39\n' + GIVE
+    assert given_by(cl.Program(source, options=f'-I "{tmp_path}"')) == 39
+
+
+def test_endless_includes_are_an_error(tmp_path):
+    (tmp_path / "self.h").write_text('#include "self.h"\n#include "self.h"\n')
+    with pytest.raises(cl.BuildError, match="includes never end"):
+        cl.Program.from_file(tmp_path / "self.h")
+
+
+def test_an_error_shows_the_file_the_line_and_the_device(tmp_path, device):
+    (tmp_path / "bad.h").write_text("\n\nint broken(void) { return missing; }\n")
+    with pytest.raises(cl.BuildError) as caught:
+        cl.Program('#include "bad.h"\n' + GIVE, defines={"A": 1}, include_dirs=[tmp_path])
+    message = str(caught.value)
+    assert f"{tmp_path / 'bad.h'}:3:27: error:" in message
+    assert f"    int broken(void) {{ return missing; }}\n{' ' * 30}^" in message
+    assert "<source>:2:" in message
+    assert device.name.strip() in message
+    assert (caught.value.code, "missing" in caught.value.log) == (-11, True)
+
+
+def test_warnings_go_through_warnings_from_the_cache_too():
+    for _ in range(2):
+        with pytest.warns(cl.CompilerWarning, match="<source>:2:.*careful") as caught:
+            program = cl.Program("#define VALUE 1\n#warning careful\n" + GIVE)
+        assert caught[0].filename == __file__
+        assert "careful" in program.build_log
+        assert given_by(program) == 1
+
+
+def test_bad_input(tmp_path):
+    (tmp_path / "wide.cl").write_text(GIVE, encoding="utf-16")
+    for action, error, words in [
+        (lambda: cl.Program(b"kernel"), TypeError, "from_binaries"),
+        (lambda: cl.Program(tmp_path), TypeError, "from_file"),
+        (lambda: cl.Program(" " * (2**26 + 1)), ValueError, "characters long"),
+        (lambda: cl.Program(GIVE, include_dirs="nowhere"), NotADirectoryError, "nowhere"),
+        (lambda: cl.Program(KERNELS, options="--frobnicate"), cl.BuildError, "frobnicate"),
+        (lambda: cl.Program('#include "gone.h"'), cl.BuildError, "gone.h"),
+        (lambda: cl.Program.from_file(tmp_path / "gone.cl"), FileNotFoundError, "gone.cl"),
+        (lambda: cl.Program.from_file(tmp_path / "wide.cl"), ValueError, "saved as UTF-8"),
+        (lambda: cl.Program.from_binaries(b""), ValueError, "not empty"),
+        (lambda: cl.Program.from_built_in("none"), cl.UnsupportedError, "built-in kernels"),
+        (lambda: cl.Program.link([]), ValueError, "at least one"),
+    ]:
+        with pytest.raises(error, match=words):
+            action()
+
+
+def test_building_later_and_again(capfd):
+    with cl.Program(GIVE, build=False) as program, ints([0]) as x:
+        assert program.build_info().build_status is cl.BuildStatus.NONE
+        assert "not built" in repr(program)
+        assert "kernel_names" not in program.info()
+        with pytest.raises(cl.Error, match="has not been built"):
+            program["give"]
+        with pytest.raises(cl.BuildError):
+            program.build()
+        assert "VALUE" in program.build_log
+        identity = hash(program)
+        first = program.build("-DVALUE=1")["give"]
+        second = program.build(["-DVALUE=2"])["give"]
+        for kernel, expected in [(first, 1), (second, 2)]:
+            kernel(1, x)
+            assert x.read() == [expected]
+        assert (hash(program), program.build_info().build_options) == (identity, "-DVALUE=2")
+    assert first.released
+
+
+def test_a_cached_program_rebuilds_from_its_source():
+    for _ in range(2):
+        assert given_by(cl.Program(GIVE, options="-DVALUE=5").build("-DVALUE=6")) == 6
+
+
+def test_compiling_and_linking():
+    user = """#include "twice.h"
+        typedef short small;
+        kernel void use(global int *x, small n) { *x = twice(n); }"""
+    with cl.with_release() as own:
+        part = own(cl.Program("int twice(int n) { return 2 * n; }", build=False)).compile()
+        main = own(cl.Program(user, build=False)).compile(headers={"twice.h": "int twice(int);"})
+        library = own(cl.Program.link([part], options="-create-library"))
+        kinds = [program.build_info().binary_type.name for program in (part, library)]
+        assert kinds == ["COMPILED_OBJECT", "LIBRARY"]
+        linked, x = own(cl.Program.link([main, library])), own(ints([0]))
+        linked["use"](1, x, 21)
+        assert x.read() == [42]
+        with pytest.raises(ValueError, match="after compile"):
+            cl.Program.link([linked])
+
+
+def test_binaries_make_the_round_trip(program):
+    with cl.Program.from_binaries(program.binaries) as twin, ints([1]) as x:
+        assert program.binary_sizes == tuple(map(len, program.binaries))
+        twin["add"](1, x, np.int32(2))
+        assert x.read() == [3]
+        with pytest.raises(TypeError):
+            twin["add"](1, np.int64(2), np.int32(2))
+
+
+def test_without_a_signature_nothing_is_guessed(program, monkeypatch):
+    require("Oclgrind" not in has("name"), "binaries without signatures")
+    monkeypatch.setattr(Parameter, "_is_known", False)
+    with cl.Program.from_binaries(program.binaries) as foreign, ints([1, 2]) as x:
+        with pytest.raises(TypeError, match="none is guessed"):
+            foreign["add"](2, x, 2)
+        for wrong in [(np.int64(1), np.int32(2)), (x, x), (x, np.int64(2))]:
+            with pytest.raises(TypeError):
+                foreign["add"](2, *wrong)
+        for typed in (np.int32(2), cl.wrap_int(2)):
+            foreign["add"](2, x, typed)
+        foreign["reverse"](2, x, cl.Local(8), local_size=2)
+        assert x.read().tolist() == [6, 5]
+
+
+def spirv_of_give():
+    """`kernel void give(global int *x) { *x = c; }`, where c is specialization constant 3, or 5."""
+    void, uint, pointer, signature, constant, function, x, label = range(1, 9)
+    instructions = [
+        (17, 4),  # Capability Addresses
+        (17, 6),  # Capability Kernel
+        (14, 2, 2),  # MemoryModel Physical64 OpenCL
+        (15, 6, function, *struct.unpack("2I", b"give\0\0\0\0")),  # EntryPoint Kernel
+        (71, constant, 1, 3),  # Decorate SpecId
+        (19, void),
+        (21, uint, 32, 0),
+        (32, pointer, 5, uint),
+        (33, signature, void, pointer),
+        (50, uint, constant, 5),  # SpecConstant
+        (54, void, function, 0, signature),
+        (55, pointer, x),
+        (248, label),
+        (62, x, constant),  # Store
+        (253,),  # Return
+        (56,),  # FunctionEnd
+    ]
+    words = [0x07230203, 0x00010000, 0, 9, 0]
+    for opcode, *operands in instructions:
+        words += [(len(operands) + 1) << 16 | opcode, *operands]
+    return np.array(words, "u4").tobytes()
+
+
+def test_spirv():
+    module = spirv_of_give()
+    if not has("il_version"):
+        with pytest.raises(cl.UnsupportedError):
+            cl.Program.from_il(module)
+        require(False, "SPIR-V")
+    with cl.Program.from_il(module) as program:
+        assert program.il == module
+        assert given_by(program) == 5
+    assert given_by(cl.Program.from_il(module, constants={3: np.int32(8)})) == 8
+    with pytest.raises(ValueError, match="not a SPIR-V module"):
+        cl.Program.from_il(b"kernel void give() {}    ")
+
+
+def test_a_shared_program_is_built_once_and_goes_with_its_context(layer):
+    before = layer.balance()
+    with cl.with_default():
+        with cl.Program.shared(GIVE, defines={"VALUE": 1}) as first:
+            assert given_by(cl.Program.shared(GIVE, defines={"VALUE": 2})) == 2
+        second = cl.Program.shared(GIVE, defines={"VALUE": 1})
+        assert (second, given_by(second)) == (first, 1)
+    settle()
+    assert not layer.balance() - before
