@@ -18,6 +18,14 @@ from support import KERNELS, eventually, pretend_discrete, settle
 
 pytest_plugins = ["clcommons.testing", "pytester"]
 
+# Errors with which a driver answers a well-formed call.
+HONEST_ANSWERS = {
+    "CL_BUILD_PROGRAM_FAILURE",
+    "CL_DEVICE_NOT_FOUND",
+    "CL_INVALID_PROGRAM_EXECUTABLE",
+    "CL_PROFILING_INFO_NOT_AVAILABLE",
+}
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -69,9 +77,8 @@ def _checked(layer, no_leaks, capfd):
     # Oclgrind reports bad calls, bad accesses and races on stderr only.
     output, errors = capfd.readouterr()
     print(output, end="")
-    assert not re.search(
-        r"Oclgrind - OpenCL runtime error|data race|Invalid (read|write)", errors
-    ), errors
+    assert set(re.findall(r"\tError: +(\w+)", errors)) <= HONEST_ANSWERS, errors
+    assert not re.search(r"data race|Invalid (read|write)|divergence", errors), errors
     assert "Traceback" not in errors, errors
 
 

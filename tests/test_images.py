@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import clcommons as cl
-from support import has, ints, require
+from support import has, ints, is_simulator, require
 
 pytestmark = pytest.mark.usefixtures("queue")
 
@@ -83,6 +83,8 @@ def test_every_supported_format_keeps_its_pixels():
     formats = cl.current_context().image_formats()
     assert cl.ImageFormat("rgba", "unorm_int8") in formats
     for format in formats:
+        if is_simulator() and format.channel_order.name.endswith("X"):
+            continue  # it leaves the padding channel out, and is refused
         with cl.Image((3, 5), format) as image:
             assert image.element_size == format.channels * format.dtype.itemsize, format
             model = np.arange(15 * format.channels).astype(format.dtype)
@@ -112,7 +114,8 @@ def test_kernels_write_images(kernels):
     [
         ((False, "clamp_to_edge", "nearest"), (9, 0), 30),
         ((False, "clamp", "nearest"), (9, 0), 0),
-        ((False, "none", "linear"), (1, 0.5), 20),
+        ((False, "clamp_to_edge", "linear"), (1, 0.5), 20),
+        ((False, "none", "nearest"), (0, 1), 50),
         ((True, "repeat", "nearest"), (1.25, 0.25), 10),
         ((True, "mirrored_repeat", "nearest"), (1.25, 0.25), 30),
     ],

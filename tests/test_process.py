@@ -76,7 +76,7 @@ def test_ctrl_c_ends_every_wait_and_leaves_things_usable(cause):
             event = program["slow_set"].enqueue(1, x, 4, 5, rounds(4))
         else:
             event = x.enqueue_fill(5, wait_for=gate)
-        for wait in [{', '.join(f'lambda: {wait}' for wait in WAITS)}]:
+        for wait in [{", ".join(f"lambda: {wait}" for wait in WAITS)}]:
             threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
             try:
                 wait()

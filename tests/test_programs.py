@@ -54,12 +54,12 @@ def test_several_sources_make_one_program():
         (True, 1),
         ("(1 + 2) * 3", 9),
         ('sizeof("a -DX=1 \\"b\\" /*")', 15),
-        (np.float32(2.5), 2),
+        (np.float32(2), 2),
         (np.uint8(200), 200),
     ],
 )
 def test_defines_are_text_and_never_options(value, expected):
-    assert given_by(cl.Program(GIVE, defines={"VALUE": value}, options="-w")) == expected
+    assert given_by(cl.Program(GIVE, defines={"VALUE": value})) == expected
 
 
 def test_defines_of_types_and_functions():

@@ -9,7 +9,13 @@ from clcommons.enums import ChannelOrder, MemFlags, MemObjectType, Named
 from clcommons.memory.array import DeviceArray
 from clcommons.memory.buffer import Buffer
 from clcommons.memory.flags import CHOOSABLE, flag_bits
-from clcommons.memory.image_storage import AXES, ImageStorage, new_image, pixel_layout
+from clcommons.memory.image_storage import (
+    AXES,
+    ImageStorage,
+    check_pixel_size,
+    new_image,
+    pixel_layout,
+)
 from clcommons.memory.storage import Storage
 from clcommons.raw import lib
 from clcommons.raw.calls import CData
@@ -161,6 +167,7 @@ class Image(DeviceArray):
     ) -> Storage:
         shape = tuple(SIZE.ask(cls._getter, handle, cls._queries[a].number) for a, _ in AXES[kind])
         format = _FORMAT.ask(cls._getter, handle, lib.CL_IMAGE_FORMAT)
+        check_pixel_size(handle, format)
         return ImageStorage(handle, site, kind, shape, format, flags)
 
     @property

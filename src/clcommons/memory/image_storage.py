@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from clcommons.enums import ChannelOrder, ChannelType, MemObjectType
-from clcommons.errors import UnsupportedError
+from clcommons.errors import Error, UnsupportedError
 from clcommons.memory import commands
 from clcommons.memory.flags import ACCESS
 from clcommons.memory.layout import Layout
@@ -16,6 +16,7 @@ from clcommons.raw.calls import NULL, CData, create
 from clcommons.runtime.context import supported_formats
 from clcommons.runtime.image_format import FLOAT_TYPES, INTEGER_TYPES, ImageFormat
 from clcommons.runtime.lane import Lane, Step
+from clcommons.runtime.query import SIZE
 from clcommons.runtime.site import Site
 
 Triple: TypeAlias = tuple[int, ...]
@@ -140,6 +141,13 @@ def _check_support(
         )
 
 
+def check_pixel_size(image: CData, format: ImageFormat) -> None:
+    """Drivers disagree about padding channels, and a transfer would then overrun its array."""
+    size = SIZE.ask(lib.clGetImageInfo, image, lib.CL_IMAGE_ELEMENT_SIZE)
+    if size != pixel_layout((), format).nbytes:
+        raise UnsupportedError(f"the driver stores {format} in {size} bytes, unlike OpenCL")
+
+
 def new_image(
     site: Site,
     kind: MemObjectType,
@@ -170,4 +178,9 @@ def new_image(
     storage = ImageStorage(handle, site, kind, shape, format, flags, over)
     if host is not None:
         storage.back_with(host)
+    try:
+        check_pixel_size(handle, format)
+    except Error:
+        storage.destroy()
+        raise
     return storage

@@ -6,6 +6,7 @@ import numpy as np
 
 from clcommons import _native
 from clcommons.conversion import to_size, to_sizes
+from clcommons.enums import DeviceType
 from clcommons.errors import Error, UnsupportedError
 from clcommons.memory.svm import SVM
 from clcommons.programs import worksize
@@ -257,7 +258,11 @@ class Kernel(Inhabitant[KernelState]):
         """Work-group limits and memory use on a device. The default is the context's first."""
         with self._resource.lock:
             state = self._live()
-            return WorkGroupInfo(state.site.version, state.handle, device_in(state.site, device))
+            site, target = state.site, device_in(state.site, device)
+            root = site.devices[target]
+            is_fixed = DeviceType.CUSTOM in root.type or state.name in root.built_in_kernels
+            without = "" if is_fixed else "global_work_size"
+            return WorkGroupInfo(site.version, state.handle, target, without=without)
 
     def sub_group_info(
         self, local_size: Sizes, device: Device | None = None, *, sub_group_count: int = 1

@@ -70,7 +70,9 @@ def _run(site: Site, units: Sequence[Unit], appendix: str, nbytes: int) -> bytes
             parts.append(own(compiler.from_text(site, text), lib.clReleaseProgram))
             translate(site, parts[-1], f"{options} -w", None)
         is_whole = len(parts) == 1
-        program = parts[0] if is_whole else own(compiler.link(site, parts, ""), lib.clReleaseProgram)
+        program = (
+            parts[0] if is_whole else own(compiler.link(site, parts, ""), lib.clReleaseProgram)
+        )
         kernel = own(create(lib.clCreateKernel, program, b"clc_probe"), lib.clReleaseKernel)
         memory = create(lib.clCreateBuffer, site.handle, lib.CL_MEM_READ_WRITE, nbytes, NULL)
         own(memory, lib.clReleaseMemObject)

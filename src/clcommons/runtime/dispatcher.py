@@ -74,10 +74,12 @@ def _examine(token: int) -> None:
 def _deliver(token: int) -> None:
     completion, action = watches[token]
     with completion.lock:
-        if completion.poll() <= 0:
-            try:
-                if action is not None:
-                    workers.run_or_warn(action)
-                workers.run_or_warn(completion.drop)
-            finally:
-                del watches[token]
+        if completion.poll() > 0:
+            workers.run_or_warn(completion.flush)  # in case the first flush failed
+            return
+        try:
+            if action is not None:
+                workers.run_or_warn(action)
+            workers.run_or_warn(completion.drop)
+        finally:
+            del watches[token]

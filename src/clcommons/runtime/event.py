@@ -130,7 +130,7 @@ class Event(Inhabitant[Completion], Generic[T]):
         with self._resource.lock:
             done = self._live()
             profile = profile_of(done.site, done.first, done.last or done.handle)
-        if "end" not in profile.info():
+        if "end" not in profile.info() or (done.lane and not done.lane.is_timed):
             raise UnsupportedError(
                 "this event has no times: it must be a command's, on a queue with profiling=True",
                 lib.CL_PROFILING_INFO_NOT_AVAILABLE,

@@ -199,12 +199,13 @@ class Queryable:
 class Snapshot(Queryable):
     """Answers that were all fetched at once, and that outlive the object they are about."""
 
-    def __init__(self, version: Version, *arguments: object) -> None:
+    def __init__(self, version: Version, *arguments: object, without: str = "") -> None:
         self._as_of = version
         self._answers: dict[str, Any] = {}
         for key, query in self._queries.items():
             with contextlib.suppress(UnsupportedError):
-                self._answers[key] = query.ask(self, *arguments)
+                if key != without:
+                    self._answers[key] = query.ask(self, *arguments)
 
     def _version(self) -> Version:
         return self._as_of
