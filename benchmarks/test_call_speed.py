@@ -1,6 +1,7 @@
 """Start-up, info queries and scopes."""
 
 import contextlib
+import os
 import subprocess
 import sys
 
@@ -30,8 +31,13 @@ assert data[0] == 2
 
 
 def test_new_process_to_first_result(compare, benchmark, queue):
+    # An installed package has its bytecode, so an editable one must be allowed to write it.
+    installed = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+
     def process(script):
-        return lambda: subprocess.run([sys.executable, "-c", script, queue.device.name], check=True)
+        return lambda: subprocess.run(
+            [sys.executable, "-c", script, queue.device.name], check=True, env=installed
+        )
 
     rivals = {"PyOpenCL": process(THEIRS), "numpy": process("import numpy")}
     compare("New process to first result, above `import numpy`", process(OURS), rivals, rounds=9)

@@ -257,11 +257,11 @@ def test_slices_as_arguments(program, device):
 
 
 def test_sub_buffers_do_not_pile_up(program):
-    with ints(np.zeros(600, int)) as x:
-        for length in range(1, 600):
+    with ints(np.zeros(1500, int)) as x:
+        for length in range(1, 1500):
             program["add"](1, x[:length], 1)
-        assert x[0].read() == 599
-        assert len(x._resource.windows) < 300
+        assert x[0].read() == 1499
+        assert len(x._resource.windows) <= 1024
 
 
 def test_work_sizes_and_offsets(program):

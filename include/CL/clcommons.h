@@ -26,7 +26,7 @@ struct clc_table {
 extern struct clc_table clc_table;
 cl_int clc_load(void); /* raw/loader.py */
 
-/* launch.c: adds `launch` and `launch_prepared` to the extension module. */
+/* launch.c: adds its Python functions to the extension module. */
 extern int clc_add_launch_functions(void);
 
 /* notify.c: drivers' callbacks never run Python. They leave a non-zero token to be collected. */

@@ -1,27 +1,37 @@
+from collections.abc import Callable
 from typing import Any
 
 ffi: Any
 lib: Any
 
-def launch(
-    plan: object,
+def accelerate(
+    kernel_class: type,
+    docs: tuple[bytes, ...],
+    scope_stack: Callable[[], object],
+    outermost_scope: object,
+    choose_lane: Callable[[Any, Any], object],
+    make_event: Callable[[Any, int], object],
+    /,
+) -> None: ...
+def launch_after(
+    kernel: object,
     lane: object,
-    global_size: object,
-    arguments: tuple[object, ...],
+    waits: bytes,
+    wants_event: bool,
     local_size: object,
     offset: object,
-    waits: bytes | None,
-    want_event: bool,
+    global_size: object,
     /,
-) -> int | None: ...
+    *arguments: object,
+) -> Any: ...
 def launch_prepared(
     plan: object,
     queue: int,
-    global_size: tuple[int, ...],
     values: tuple[object, ...],
+    global_size: tuple[int, ...],
     local_size: tuple[int, ...] | None,
     offset: tuple[int, ...] | None,
     waits: bytes | None,
-    want_event: bool,
+    wants_event: bool,
     /,
 ) -> tuple[int, int, int]: ...

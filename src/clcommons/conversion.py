@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import struct
 from collections.abc import Callable, Iterator
 from typing import Any, SupportsFloat, SupportsIndex, TypeAlias
 
@@ -13,6 +14,7 @@ DType: TypeAlias = np.dtype[Any]
 
 # Booleans, integers, floats and complex numbers each fit the kinds after them.
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_PACKERS = {np.dtype(code): struct.Struct(f"={code}").pack for code in "bBhHiIqQfd"}
 
 
 def as_array(data: object, what: str) -> Array:
@@ -51,6 +53,8 @@ def convert(data: object, dtype: DType, what: str) -> Array:
     Floats round to a narrower float. Anything else that would change a value is a `TypeError` or
     an `OverflowError`. Plain numbers fill records field by field, and bytes are taken as they are.
     """
+    if type(data) is np.ndarray and data.dtype is dtype and data.flags.c_contiguous:
+        return data
     if isinstance(data, bytes | bytearray):
         if len(data) % dtype.itemsize:
             raise ValueError(f"{what}: {len(data)} bytes are not a whole number of {dtype} items")
@@ -133,6 +137,11 @@ def _to_records(array: Array, dtype: DType, what: str) -> Array:
 
 def item_bytes(value: object, dtype: DType, what: str) -> bytes:
     """The bytes of `value` as one item of `dtype`."""
+    if type(value) in (int, float) and (pack := _PACKERS.get(dtype)):
+        try:
+            return pack(value)
+        except (struct.error, OverflowError):
+            pass  # what follows says why
     if dtype.names is not None and isinstance(value, tuple | list):
         value = list(_flattened(value))
     item = convert(value, dtype, what)
@@ -164,7 +173,7 @@ def to_size(value: object, what: str, least: int = 0) -> int:
 
 def to_sizes(value: object, what: str, least: int = 0) -> tuple[int, ...]:
     """An integer or a sequence of them, as a tuple."""
-    if isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim):
+    if isinstance(value, (tuple, list)) or (isinstance(value, np.ndarray) and value.ndim):
         return tuple([to_size(size, what, least) for size in value])
     return (to_size(value, what, least),)
 

@@ -1,6 +1,6 @@
 """Releasing things, and the scopes that do it."""
 
-from typing import Any, Generic, TypeVar, TypeVarTuple, cast, overload
+from typing import Any, Generic, TypeVar, TypeVarTuple, overload
 
 T = TypeVar("T")
 Y = TypeVar("Y", covariant=True)
@@ -35,15 +35,13 @@ def release(value: object) -> None:
             del errors  # or the traceback would hold itself
 
 
-def _release(
-    value: object, depth: int, seen: dict[int, object], errors: list[BaseException]
-) -> None:
+def _release(value: Any, depth: int, seen: dict[int, object], errors: list[BaseException]) -> None:
     if id(value) in seen:
         return
     try:
-        if is_releasable(value):
+        if type(value) is not list and is_releasable(value):
             seen[id(value)] = value
-            cast(Any, value).release()
+            value.release()
         elif isinstance(value, _COLLECTIONS):
             seen[id(value)] = value
             if depth > MAX_DEPTH:
@@ -75,7 +73,7 @@ class ReleaseScope(Generic[Y]):
         if not self._open:
             raise RuntimeError("this scope has ended and cannot be entered again")
         given = self._resources
-        return cast(Y, self if not given else given[0] if len(given) == 1 else tuple(given))
+        return self if not given else given[0] if len(given) == 1 else tuple(given)  # type: ignore[return-value]
 
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> None:
         resources, self._resources, self._open = self._resources, [], False

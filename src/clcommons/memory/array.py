@@ -88,6 +88,8 @@ class DeviceArray(Memory):
 
     def __getitem__(self, key: Any) -> Self:
         """A view, by integers and slices."""
+        if type(key) is slice and self.shape:
+            return self._slice(key)
         return self._view(self._layout.indexed(key, self.ndim))
 
     def __array__(self, dtype: "DTypeLike | None" = None, copy: bool | None = None) -> Array:

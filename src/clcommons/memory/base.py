@@ -10,13 +10,14 @@ from clcommons.raw.calls import CData, address_of
 from clcommons.runtime.context import Inhabitant
 from clcommons.runtime.handle import Handle
 from clcommons.runtime.lane import Access, Lane
-from clcommons.runtime.query import BOOL, PROPERTIES, UINT, Decoder, Query, enum_of
+from clcommons.runtime.query import BOOL, PROPERTIES, UINT, Decoder, Query, enum_of, known
 from clcommons.runtime.resource import each
 from clcommons.runtime.site import Site
 
 NO_TICKETS: dict[Lane, Any] = {}
 """The tickets of what has been released. Nothing is ever added."""
 
+_MAX_SLICES = 128
 _WRAPPERS: dict[object, type["Memory"]] = {}
 
 
@@ -32,20 +33,20 @@ def _whole_of(memory: "Memory") -> "Memory | None":
 class Memory(Inhabitant[Storage]):
     """A memory object. `_tickets` holds the launches that may take it without another check."""
 
-    __slots__ = ("_has_views", "_layout", "_life", "_tickets")
+    __slots__ = ("_layout", "_life", "_slices", "_tickets")
     _c_type = "cl_mem"
     _state_type = Storage
     _prefix = "CL_MEM_"
     _getter = lib.clGetMemObjectInfo
     _wraps: ClassVar[tuple[object, ...]] = ()
-    _has_views: bool
     _layout: Layout
     _life: int
+    _slices: dict[object, tuple[Layout, Any]] | None  # not `None` once it has had a view
     _tickets: dict[Lane, Any]
 
     context = Inhabitant._context_query()
     type: Query[MemObjectType] = Query(lambda memory: memory._resource.kind)
-    flags = Query(lambda memory: MemFlags(memory._resource.flags))
+    flags = Query(lambda memory: known(MemFlags, memory._resource.flags))
     offset: Query[int] = Query(lambda memory: memory._layout.offset)
     associated_memobject = Query(_whole_of)
     map_count = Query(lambda memory: len(memory._resource.maps))
@@ -64,7 +65,7 @@ class Memory(Inhabitant[Storage]):
         self._layout = storage.layout
         self._life = storage.life
         self._tickets = storage.tickets
-        self._has_views = False
+        self._slices = None
         return self._adopt(storage)
 
     def _sibling(self, layout: Layout | None = None) -> Self:
@@ -72,12 +73,28 @@ class Memory(Inhabitant[Storage]):
         sibling._layout = layout or self._layout
         sibling._life = self._life
         sibling._tickets = {}
-        sibling._has_views = False
+        sibling._slices = None
         return sibling
 
     def _view(self, layout: Layout) -> Self:
+        self._slices_of_owner()
+        return self._sibling(layout)._borrow(self._live(), self)
+
+    def _slices_of_owner(self) -> dict[object, tuple[Layout, Any]]:
+        owner: Any = self if self._owner is None else self._owner
+        if owner._slices is None or len(owner._slices) > _MAX_SLICES:
+            owner._slices = {}
+        slices: dict[object, tuple[Layout, Any]] = owner._slices
+        return slices
+
+    def _slice(self, rows: slice) -> Self:
+        """A view of some rows. Loops take the same ones again, so those share their tickets."""
+        slices, key = self._slices_of_owner(), (self._layout, rows.indices(self._layout.shape[0]))
+        if key not in slices:
+            slices[key] = self._layout.indexed(rows, 1), {}
+        layout, tickets = slices[key]
         view = self._sibling(layout)._borrow(self._live(), self)
-        view._owner._has_views = True  # type: ignore[union-attr]
+        view._tickets = tickets
         return view
 
     @classmethod
@@ -112,7 +129,7 @@ class Memory(Inhabitant[Storage]):
     def _let_go(self) -> None:
         self._tickets = NO_TICKETS
         storage = self._resource
-        if self._has_views:
+        if self._slices is not None:
             storage.usage.revoke()
         try:
             if storage.maps:

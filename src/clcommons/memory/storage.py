@@ -23,7 +23,7 @@ from clcommons.runtime.site import Resident, Site
 if TYPE_CHECKING:
     from clcommons.memory.mapping import Mapping
 
-_MAX_WINDOWS = 256
+_WINDOWS_KEPT = 512  # more than one launch can take
 _PAGE = 4096
 
 
@@ -137,21 +137,27 @@ class Storage(Resident):
                 "that, or pass the whole buffer and an offset"
             )
         region = (start, layout.nbytes)
-        if region not in self.windows:
+        if region in self.windows:
+            self.windows[region] = self.windows.pop(region)  # the newest last
+        else:
+            self._prune_windows()
             kind, bounds = lib.CL_BUFFER_CREATE_TYPE_REGION, ffi.new("cl_buffer_region *", region)
             handle = create(lib.clCreateSubBuffer, root, self.flags & ACCESS, kind, bounds)
             self.windows[region] = handle, handle_bytes(handle)
         return self.windows[region]
 
-    def prune_windows(self) -> None:
+    def _prune_windows(self) -> None:
         """Bound the sub-buffers, unless a user or a waiting command may have one's handle."""
-        if len(self.windows) > _MAX_WINDOWS and not self.exported and self.holds == self.owners:
-            self._close_windows()
+        if (
+            len(self.windows) >= 2 * _WINDOWS_KEPT
+            and not self.exported
+            and self.holds == self.owners
+        ):
+            self._close_windows(_WINDOWS_KEPT)
 
-    def _close_windows(self) -> None:
+    def _close_windows(self, kept: int = 0) -> None:
         self.usage.revoke()
-        handles = [handle for handle, _ in self.windows.values()]
-        self.windows = {}
+        handles = [self.windows.pop(region)[0] for region in list(self.windows)[: -kept or None]]
         each(lambda handle: self.give_back(self.release_call, handle), handles)
 
     def retire(self) -> None:

@@ -38,6 +38,9 @@ class Usage:
     def claim(self, lane: Lane, start: int, stop: int, writes: bool, plain: bool) -> Sequence[Lane]:
         """Note a use, and name the lanes whose work so far must end before it."""
         uses = self._uses
+        own = uses.get((lane, writes))
+        if own and own.stamp and own.start <= start and stop <= own.stop and lane.in_order:
+            return ()
         leaders: dict[Lane, None] = {}
         if self.owed:
             self.owed = False
@@ -57,7 +60,6 @@ class Usage:
                 if plain and lane not in use.followers:
                     _follow(lane, other, use.followers, leaders)
                 is_settled &= lane in use.followers
-        own = uses.get((lane, writes))
         if own is None:
             own = uses[lane, writes] = Use(start, stop)
         elif start < own.start or own.stop < stop or own.followers:
@@ -82,9 +84,12 @@ class Usage:
         for use in self._uses.values():
             use.stamp.clear()
 
-    def is_quiet(self) -> bool:
-        """Whether every use has ended."""
-        return not any([lane.busy for lane, _ in self._uses])  # noqa: C419
+    def is_quiet(self, apart_from: Lane | None = None) -> bool:
+        """Whether every use has ended, or every other lane's."""
+        for lane, _ in self._uses:  # noqa: SIM110 - a generator would cost more than a small read
+            if lane.busy and lane is not apart_from:
+                return False
+        return True
 
 
 def _follow(lane: Lane, leader: Lane, followers: set[Lane], leaders: dict[Lane, None]) -> None:

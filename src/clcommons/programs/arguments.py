@@ -23,7 +23,7 @@ from clcommons.programs.signature import Parameter
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, address_of
 from clcommons.runtime.handle import Handle
-from clcommons.runtime.lane import Access, Lane
+from clcommons.runtime.lane import Access, Lane, remember
 from clcommons.runtime.queue import Queue
 
 if TYPE_CHECKING:
@@ -35,7 +35,6 @@ _FORM = struct.Struct("4i")
 _INTEGERS = {bool, int, *(np.dtype(code).type for code in "bBhHiIlLqQ")}
 _REALS = {*_INTEGERS, float, np.float16, np.float32, np.float64}
 _NULL_HANDLE = handle_bytes(NULL)
-_MAX_TICKET_LANES = 16
 
 
 class Local:
@@ -97,9 +96,12 @@ class ValueRule(Rule):
     def __init__(self, what: str, element: Element) -> None:
         kind = element.scalar.kind if element.name and element.scalar != np.float16 else "r"
         super().__init__(what, element, kind, {"f": _REALS, "r": set()}.get(kind, _INTEGERS), {})
+        self._scalar = element.scalar if element.name and element.lanes == 1 else None
 
     def check(self, value: Any) -> bytes:
         element = self.element
+        if self._scalar is not None and type(value) in (int, float):
+            return item_bytes(value, self._scalar, self.what)
         is_numpy = isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject
         if is_numpy and self._is_as_it_stands(value):
             if type(value) is np.ndarray or type(value).__module__ == "numpy":
@@ -180,9 +182,10 @@ class ObjectRule(Rule):
         """Let the C launch take `value` on `lane` from now on, until its stamp is revoked."""
         stamp = self.stamp(value, lane)
         if stamp and (tickets := value._tickets) is not NO_TICKETS:
-            if lane not in tickets and len(tickets) >= _MAX_TICKET_LANES:
-                tickets.clear()
-            tickets.setdefault(lane, {})[self.slot[ACCEPTED]] = (stamp, argument)
+            (tickets.get(lane) or remember(tickets, lane, {}))[self.slot[ACCEPTED]] = (
+                stamp,
+                argument,
+            )
             self.slot[TYPES].add(type(value))
 
 
@@ -215,7 +218,7 @@ class MemoryRule(ObjectRule):
         self.writes = writes
 
     def attach(self, value: Any, lane: Lane) -> Access | None:
-        value._within(lane.site, self.what).prune_windows()
+        value._within(lane.site, self.what)
         try:
             access: Access = value._access(self.writes)
         except Exception as error:
@@ -225,6 +228,15 @@ class MemoryRule(ObjectRule):
 
     def argument(self, value: Any) -> object:
         return value._resource.window(value._layout, self.what)[1]
+
+    def renew(self, value: Any, lane: Lane) -> None:
+        """Give `value` a ticket if it has none, and if no other lane has to be followed."""
+        if isinstance(value, Memory):
+            ticket = value._tickets.get(lane, NO_TICKETS).get(self.slot[ACCEPTED])
+            if not (ticket and ticket[0]) and value._resource.usage.is_quiet(lane):
+                storage, *use = self.attach(self.check(value), lane)  # type: ignore[misc]
+                storage.claim(lane, *use, False)
+                self.issue_ticket(value, lane, self.argument(value))
 
     def stamp(self, value: Any, lane: Lane) -> list[bool]:
         if not isinstance(value, Memory) or value._resource.mirror is not None:

@@ -1,5 +1,6 @@
 """Kernels, and launching them."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -16,6 +17,7 @@ from clcommons.programs.state import ProgramState
 from clcommons.programs.worksize import Sizes
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData, call, create
+from clcommons.runtime import scopes
 from clcommons.runtime.backlog import FREE, PLAIN, is_issuable
 from clcommons.runtime.completion import Completion
 from clcommons.runtime.context import Inhabitant, device_in, require
@@ -29,7 +31,6 @@ from clcommons.runtime.queue import Queue
 if TYPE_CHECKING:
     from clcommons.programs.program import Program
 
-_launch = _native.launch
 _EVENT = ffi.typeof("cl_event")
 
 
@@ -109,7 +110,7 @@ class Kernel(Inhabitant[KernelState]):
     _state_type = KernelState
     _prefix = "CL_KERNEL_"
     _getter = lib.clGetKernelInfo
-    _plans: dict[CData, Plan]
+    _plans: dict[Lane, Plan]
 
     context = Inhabitant._context_query()
     program = Query(_program_of)
@@ -163,13 +164,7 @@ class Kernel(Inhabitant[KernelState]):
         ...     x.read()
         array([11, 12], dtype=int32)
         """
-        lane = self._resource.site.lane(queue)
-        if not wait_for:
-            with lane.lock:
-                plan = self._plans.get(lane.device)
-                if _launch(plan, lane, global_size, args, local_size, offset, None, False) == 0:
-                    return
-        self._launch(lane, global_size, args, local_size, offset, wait_for, PLAIN)
+        self._launch(global_size, args, local_size, offset, queue, wait_for, PLAIN)
 
     def enqueue(
         self,
@@ -181,37 +176,35 @@ class Kernel(Inhabitant[KernelState]):
         wait_for: WaitFor = (),
     ) -> Event[None]:
         """Launch the kernel, and return its event."""
-        lane = self._resource.site.lane(queue)
-        event: Event[None] = self._launch(
-            lane, global_size, args, local_size, offset, wait_for, FREE
-        )
+        event: Event[None]
+        event = self._launch(global_size, args, local_size, offset, queue, wait_for, FREE)
         return event
+
+    def _lane_for(self, queue: Queue | None) -> Lane:
+        return self._resource.site.lane(queue)
 
     def _launch(
         self,
-        lane: Lane,
         global_size: Sizes,
         args: tuple[object, ...],
         local_size: Sizes | None,
         offset: Sizes | None,
+        queue: Queue | None,
         wait_for: WaitFor,
         order: int,
     ) -> Any:
-        events = event_list(wait_for) if wait_for else ()
+        """A launch that the C methods have declined: it has a wait list, or something new."""
+        lane, events = self._lane_for(queue), wait_for and event_list(wait_for)
         with lane.lock:
-            plan, listed = self._plans.get(lane.device), None
-            if events:
-                waits = lane.admit(events)
-                is_ready = all(map(is_issuable, waits))
-                plan, listed = (
-                    (plan, wait_bytes(lane.wait_list(waits))) if is_ready else (None, None)
-                )
-            made = _launch(plan, lane, global_size, args, local_size, offset, listed, order == FREE)
-            if made:
-                lane.busy = handle = ffi.cast(_EVENT, made)
-                return Event._blank()._adopt(Completion(handle, lane.site, lane))
-            if made == 0:
-                return None
+            waits = lane.admit(events)
+            if all(map(is_issuable, waits)):
+                listed = wait_bytes(lane.wait_list(waits)) if waits else b""
+                launch = (self, lane, listed, order == FREE, local_size, offset, global_size, *args)
+                made = _native.launch_after(*launch) if waits else NotImplemented
+                if made is NotImplemented and self._live().renew_tickets(lane, args):
+                    made = _native.launch_after(*launch)
+                if made is not NotImplemented:
+                    return made
         work, values = worksize.parse(global_size, local_size, offset), self._check(args)
         with lane.lock:
             completion = self._live().launch(lane, work, values, lane.admit(events), order)
@@ -283,6 +276,28 @@ class Kernel(Inhabitant[KernelState]):
 
     def _describe(self) -> str:
         return self._resource.signature
+
+
+def _event_at(lane: Lane, address: int) -> Event[None]:
+    lane.busy = handle = ffi.cast(_EVENT, address)
+    return object.__new__(Event)._adopt(Completion(handle, lane.site, lane))
+
+
+def _c_doc(method: Callable[..., object]) -> bytes:
+    options = "local_size=None, offset=None, queue=None, wait_for=()"
+    return (
+        f"{method.__name__}($self, global_size, *args, {options})\n--\n\n{method.__doc__}".encode()
+    )
+
+
+_native.accelerate(
+    Kernel,
+    (_c_doc(Kernel.__call__), _c_doc(Kernel.enqueue)),
+    scopes.stack.get,
+    scopes.outermost,
+    Kernel._lane_for,
+    _event_at,
+)
 
 
 class BoundKernel:

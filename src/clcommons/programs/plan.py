@@ -5,16 +5,15 @@ take the same kinds of argument without any Python.
 """
 
 import math
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from clcommons import _native
 from clcommons.enums import CommandType
-from clcommons.errors import error_for
+from clcommons.errors import Error, error_for
 from clcommons.memory.svm import SVM
 from clcommons.programs import worksize
-from clcommons.programs.arguments import LAST, ObjectRule, Rule, rule_by_trial, rule_for
+from clcommons.programs.arguments import LAST, MemoryRule, ObjectRule, Rule, rule_by_trial, rule_for
 from clcommons.programs.signature import read_parameters
 from clcommons.programs.state import ProgramState
 from clcommons.programs.worksize import WorkSize
@@ -22,7 +21,7 @@ from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData, address_of, call
 from clcommons.runtime.backlog import PLAIN
 from clcommons.runtime.completion import Completion
-from clcommons.runtime.lane import EVENT, MARKER, NO_EVENT, Access, Lane, Step
+from clcommons.runtime.lane import EVENT, MARKER, NO_EVENT, Access, Lane, Step, remember
 from clcommons.runtime.query import SIZE, SIZES, ULONG
 from clcommons.runtime.site import Resident
 
@@ -44,7 +43,7 @@ class Plan(NamedTuple):
 
 
 class KernelState(Resident):
-    """A kernel. `direct_plans` has the plans that the C launch may use, by device."""
+    """A kernel. `direct_plans` has the plans that the C launch may use, by lane."""
 
     retain_call = lib.clRetainKernel
     release_call = lib.clReleaseKernel
@@ -57,7 +56,7 @@ class KernelState(Resident):
         program.signatures[name] = self.parameters
         self.rules: list[Rule] | None = None
         self.indirect_svm: tuple[SVM, ...] = ()
-        self.direct_plans: dict[CData, Plan] = {}
+        self.direct_plans: dict[Lane, Plan] = {}
         self._plans: dict[CData, Plan] = {}
 
     @property
@@ -101,6 +100,18 @@ class KernelState(Resident):
             error.args = (f"{error}\n  the kernel is {self.signature}",)
             raise
 
+    def renew_tickets(self, lane: Lane, arguments: Sequence[object]) -> bool:
+        """Try what is usually all that a declined launch needs: tickets for new memory."""
+        if lane.direct is None or lane not in self.direct_plans:
+            return False
+        try:
+            for rule, value in zip(self.rules or (), arguments, strict=True):
+                if isinstance(rule, MemoryRule):
+                    rule.renew(value, lane)
+        except (Error, TypeError, ValueError):
+            return False  # `check` and `launch` will tell it in full
+        return True
+
     def _plan_for(self, device: CData) -> Plan:
         if device not in self._plans:
             self._plans[device] = Plan(
@@ -121,9 +132,7 @@ class KernelState(Resident):
                 f"{self.name} would use {asked + self._static_local[lane.device]:,} bytes of local "
                 f"memory, and local_mem_size is {device.local_mem_size:,}"
             )
-        is_uniform = work.local_size is None or not _allows_ragged_groups(
-            self.parent.options, device
-        )
+        is_uniform = not _allows_ragged_groups(self.parent.options, device)
         try:
             return worksize.fit(work, device, plan.required_size, is_uniform)
         except ValueError as error:
@@ -150,7 +159,7 @@ class KernelState(Resident):
         )
         completion = lane.submit(steps, accesses, waits, order, event, label)
         if lane.direct is not None and not (self.exported or self.indirect_svm):
-            self.direct_plans[lane.device] = plan
+            remember(self.direct_plans, lane, plan)
             for index, rule in objects:
                 rule.issue_ticket(values[index], lane, prepared[index])
             _remember_local_size(plan, work.local_size, fitted.local_size)
@@ -168,7 +177,7 @@ class KernelState(Resident):
             sizes, local, offset = work
             listed = wait_bytes(waits) if count else None
             status, index, made = _native.launch_prepared(
-                plan, address_of(queue), sizes, values, local, offset, listed, bool(event)
+                plan, address_of(queue), values, sizes, local, offset, listed, bool(event)
             )
             if status:
                 self._explain(status, index, plan, work)
@@ -213,7 +222,7 @@ def _remember_local_size(
 
 
 def _allows_ragged_groups(options: str, device: Any) -> bool:
-    if not re.search(r"-cl-std=CL[23]", options) or "-cl-uniform-work-group-size" in options:
+    if ("-cl-std=CL2" not in options and "-cl-std=CL3" not in options) or "-cl-uniform-" in options:
         return False
     version = device._version()
     return bool(device.non_uniform_work_group_support if version >= (3, 0) else version >= (2, 0))

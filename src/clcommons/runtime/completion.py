@@ -26,6 +26,7 @@ _SLICE_SECONDS = 0.025
 class Completion(Resource):
     """The end of a command. A verb may take several: `first` and `last` are their events."""
 
+    __slots__ = ("__dict__", "lane", "last", "site")
     retain_call = lib.clRetainEvent
     release_call = lib.clReleaseEvent
 
@@ -113,7 +114,7 @@ class Completion(Resource):
         for event in (self.handle,) if is_single else {self.handle, self.first, self.last} - {None}:
             # Most events go in the middle of some other verb, which this must not abort.
             if status := lib.clReleaseEvent(event):
-                workers.run_or_warn(check, status, "clReleaseEvent")
+                workers.warn(error_for(status, "clReleaseEvent"))
 
 
 class Pending(Completion):

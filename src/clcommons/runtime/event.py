@@ -56,6 +56,8 @@ def profile_of(site: Site, first: CData, last: CData) -> EventProfile:
 
 def _status_of(event: "Event[Any]") -> ExecutionStatus | int:
     completion = event._resource
+    if completion.outcome is not None:
+        return known(ExecutionStatus, completion.outcome)
     completion.flush()
     return known(ExecutionStatus, completion.poll())
 

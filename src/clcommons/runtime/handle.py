@@ -109,7 +109,8 @@ class Handle(Queryable, Generic[R]):
 
     def _answer(self, query: Query[T]) -> T:
         with self._resource.lock:
-            return query.ask(self, self._live().handle)
+            handle = self._live().handle
+            return query.recall(self) if query.recall else query.ask(self, handle)
 
     def _version(self) -> Version:
         version: Version = self._resource.site.version  # type: ignore[attr-defined]

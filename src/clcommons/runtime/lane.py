@@ -1,7 +1,7 @@
 """The state behind a queue. Every command reaches the driver through a lane."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from clcommons.enums import CommandType, QueueProperties
 from clcommons.errors import OUT_OF_MEMORY, Error, ReleasedError, error_for
@@ -15,6 +15,7 @@ from clcommons.runtime.resource import KNOWN, Resource, each
 if TYPE_CHECKING:
     from clcommons.runtime.site import Site
 
+T = TypeVar("T")
 Step: TypeAlias = tuple[CFunction, tuple[Any, ...]]
 """A clEnqueue function, and its arguments between the queue and the wait list."""
 
@@ -51,8 +52,8 @@ class Lane(Resource):
     """
 
     __slots__ = (
-        "_fenced", "_timed", "backlog", "busy", "closed", "device", "direct", "in_order",
-        "properties", "site",
+        "_fenced", "_has_timers", "_timed", "backlog", "busy", "closed", "device", "direct", "in_order",
+        "locking", "properties", "site",
     )  # fmt: skip
     retain_call = lib.clRetainCommandQueue
     release_call = lib.clReleaseCommandQueue
@@ -61,8 +62,10 @@ class Lane(Resource):
         super().__init__(handle, site)
         self.site = site
         self.device = device
+        self.locking = self.lock.acquire, self.lock.release  # for the C launch
         self.properties = QueueProperties(properties)
         self.in_order = QueueProperties.OUT_OF_ORDER_EXEC_MODE_ENABLE not in self.properties
+        self._has_timers = QueueProperties.PROFILING_ENABLE in self.properties
         self.busy: Any = False
         self.closed = self._fenced = False
         self.backlog = Backlog(self)
@@ -79,7 +82,7 @@ class Lane(Resource):
 
     @property
     def is_timed(self) -> bool:
-        return bool(observers) or QueueProperties.PROFILING_ENABLE in self.properties
+        return bool(observers) or self._has_timers
 
     def admit(self, events: Any) -> list[Completion]:
         """Check that a user's command may go here, and give the states of its wait list."""
@@ -206,7 +209,7 @@ class Lane(Resource):
 
     def _issue_timed(self, steps: Sequence[Step], events: Sequence[CData]) -> Completion | None:
         """Run steps on a queue that has timers, in their place in this one."""
-        if QueueProperties.PROFILING_ENABLE in self.properties:
+        if self._has_timers:
             return self._issue_all(self.handle, steps, events, EVENT)
         if self._timed is None:
             self._timed = make_queue(self.site, self.device, lib.CL_QUEUE_PROFILING_ENABLE)
@@ -289,3 +292,12 @@ class Lane(Resource):
         self.forget()
         queues = [self.handle] if self._timed is None else [self.handle, self._timed]
         each(lambda queue: call(lib.clReleaseCommandQueue, queue), queues)
+
+
+def remember(by_lane: dict[Lane, T], lane: Lane, value: T) -> T:
+    """Add to a table that may outlive any number of queues."""
+    if lane not in by_lane:
+        for closed in [other for other in by_lane if other.closed]:
+            del by_lane[closed]
+    by_lane[lane] = value
+    return value

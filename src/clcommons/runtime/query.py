@@ -1,6 +1,7 @@
 """Info queries. One line declares a typed attribute and its `info` key."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from enum import IntEnum, IntFlag
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
@@ -67,6 +68,7 @@ def _version(packed: int) -> tuple[int, int, int]:
     return (*divmod(rest, 1 << lib.CL_VERSION_MINOR_BITS), patch)
 
 
+@functools.cache
 def known(kind: type[E], value: int) -> E:
     """The member of `kind`, or the bare number where an extension has added one."""
     try:
@@ -120,6 +122,7 @@ class Query(Generic[T]):
         key: str = "",
     ) -> None:
         self.source = source
+        self.recall = None if isinstance(source, Decoder) or since > (1, 2) else source
         self.since = since
         self.constant = constant
         self.key = key

@@ -40,8 +40,11 @@ class Resource:
 
     def hold(self) -> None:
         self.holds += 1
-        if self.holds == 1 and self.parent is not None:
-            self.parent.hold()
+        if self.holds == 1 and (parent := self.parent) is not None:
+            if parent.holds:
+                parent.holds += 1
+            else:
+                parent.hold()
 
     def drop(self) -> None:
         self.holds -= 1
@@ -50,8 +53,11 @@ class Resource:
                 if not self.kept:
                     self.retire()
             finally:
-                if self.parent is not None:
-                    self.parent.drop()
+                if (parent := self.parent) is not None:
+                    if parent.holds > 1:
+                        parent.holds -= 1
+                    else:
+                        parent.drop()
 
     def claim(self, lane: Any, start: int, stop: int, writes: bool, plain: bool) -> Sequence[Any]:
         """Note a command's use of some bytes, and name the lanes whose work must end before it."""
@@ -123,7 +129,10 @@ def finalise(
 ) -> None:
     """A finaliser's release. At exit the device may still be working, so nothing is released."""
     if not is_exiting():  # bound early, since a module's globals go before its objects do
-        workers.run_or_warn(exclusively, lock, action, False)
+        try:
+            exclusively(lock, action, False)
+        except Exception as error:
+            workers.warn(error)
 
 
 class Hold:

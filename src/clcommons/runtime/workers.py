@@ -14,12 +14,16 @@ def start_thread(function: Callable[[], object]) -> None:
         _thread.start_new_thread(function, ())
 
 
+def warn(error: Exception) -> None:
+    warnings.warn(f"clcommons could not clean up: {error}", RuntimeWarning, stacklevel=2)
+
+
 def run_or_warn(task: Callable[..., object], *arguments: object) -> None:
     """Run clean-up that has no caller to raise to."""
     try:
         task(*arguments)
     except Exception as error:
-        warnings.warn(f"clcommons could not clean up: {error}", RuntimeWarning, stacklevel=2)
+        warn(error)
 
 
 def run_or_report(task: Callable[[], object]) -> None:
