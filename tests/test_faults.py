@@ -100,8 +100,8 @@ def attempt(job, context):
 @pytest.mark.parametrize(
     "job", [kernels, transfers, large_transfers, events, images, shared_memory, interrupted]
 )
-def test_every_call_may_fail(layer, device, shared_context, job, status):
-    context = None if cl.DeviceType.CPU in device.type else shared_context
+def test_every_call_may_fail(layer, shared_context, job, status):
+    context = shared_context if shared_context._resource.discrete else None
     attempt(job, context)
     errors = []
 

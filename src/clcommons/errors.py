@@ -25,7 +25,11 @@ class ReleasedError(Error):
 class BuildError(Error):
     """A program did not compile or link. `log` holds the compiler's own words."""
 
-    log = ""
+    def __init__(
+        self, message: str, code: int | None = None, call: str | None = None, log: str = ""
+    ) -> None:
+        super().__init__(message, code, call)
+        self.log = log
 
 
 class NoDeviceError(Error):

@@ -340,6 +340,7 @@ class DeviceArray(Memory):
                     ready.lane.flush_for(ready)
                 ready.lane.wait_for(ready)
             except BaseException:
+                mapped._mapping.copy = None  # nobody has written to it
                 mapped.release()
                 raise
         return mapped

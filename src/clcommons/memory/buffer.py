@@ -92,6 +92,14 @@ class Buffer(DeviceArray):
         """Whether the elements lie side by side, as a kernel needs them."""
         return self._layout.contiguous
 
+    @property
+    def span(self) -> tuple[int, int, int]:
+        """A number for its block of memory, and the range of bytes that it lies in there.
+
+        Two live buffers can share memory only if they have one block and their ranges overlap.
+        """
+        return id(self._live()), self._layout.offset, self._layout.stop
+
     def mimic(
         self,
         shape: int | tuple[int, ...] | None = None,

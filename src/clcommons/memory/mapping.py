@@ -48,7 +48,7 @@ class Mapping:
         self.owner = id(memory if memory._owner is None else memory._owner)
         self.writes, self.lane = writes, lane
         self.is_open = False
-        self._copy: Array | None = None
+        self.copy: Array | None = None
         self._unmap: Any = None
         self._ready: Completion | None = None
         for other in self.storage.maps:
@@ -89,7 +89,7 @@ class Mapping:
             )
             access = self._access(False)
             self._ready = transfer.start(lane, access, self.layout, copy, waits, order, label)
-            address, keep, self._copy = address_of(ffi.from_buffer(copy)), copy, copy
+            address, keep, self.copy = address_of(ffi.from_buffer(copy)), copy, copy
         anchor = MappedAnchor(address, layout, self, keep, memory)
         array = anchor.array(layout)
         self._anchor, self._array = weakref.ref(anchor), weakref.ref(array)
@@ -134,7 +134,7 @@ class Mapping:
                 self.storage.usage.owed = True
             return done
         finally:
-            self._copy = None
+            self.copy = None
             each(lambda resource: resource.drop(), self._held)
             if anchor is not None:
                 anchor.memory = None
@@ -150,9 +150,9 @@ class Mapping:
             waits = [*waits, ready] if ready.outcome is None else waits
             if self._unmap is not None:
                 return lane.submit([self._unmap], [access], waits, FREE, EVENT, _UNMAP_LABEL)
-            if self._copy is not None and self.writes:
+            if self.copy is not None and self.writes:
                 label = (CommandType.UNMAP_MEM_OBJECT, self.layout.nbytes)
-                return transfer.start(lane, access, self.layout, self._copy, waits, FREE, label)
+                return transfer.start(lane, access, self.layout, self.copy, waits, FREE, label)
         return lane.submit(MARKER, (), waits, FREE, EVENT, _UNMAP_LABEL) if wants_event else None
 
 

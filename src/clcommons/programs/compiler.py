@@ -69,9 +69,9 @@ def _check(
         log = log_of(site, program) if program else ""
     summary = _FAILURES[status].format(options)
     details = explain(log, source, "error") or log
-    error = BuildError(f"{summary} for {device_names(site)}\n{details}".strip(), status, function)
-    error.log = log
-    raise error
+    raise BuildError(
+        f"{summary} for {device_names(site)}\n{details}".strip(), status, function, log
+    )
 
 
 def _passed(site: Site, options: str, source: Source | None) -> bytes:

@@ -205,20 +205,20 @@ class Kernel(Inhabitant[KernelState]):
                     made = _native.launch_after(*launch)
                 if made is not NotImplemented:
                     return made
-        work, values = worksize.parse(global_size, local_size, offset), self._check(args)
+        work, values = worksize.parse(global_size, local_size, offset), self._checker().check(args)
         with lane.lock:
             completion = self._live().launch(lane, work, values, lane.admit(events), order)
             return completion and Event._of(completion)
 
-    def _check(self, args: tuple[object, ...]) -> list[Any]:
+    def _checker(self) -> KernelState:
         if self._live().rules is None:
             with self._held() as state:
                 state.make_rules()
-        return self._resource.check(args)
+        return self._resource
 
     def bind(self, *args: object) -> "BoundKernel":
         """This kernel with its arguments, checked now and held. Call the result with a size."""
-        self._check(args)
+        self._checker().check(args)
         return BoundKernel(
             self, tuple(a.copy() if isinstance(a, np.ndarray | np.void | list) else a for a in args)
         )
@@ -241,6 +241,11 @@ class Kernel(Inhabitant[KernelState]):
     def parameters(self) -> tuple[Parameter, ...]:
         """The parameters, in order."""
         return self._live().parameters
+
+    @property
+    def item_sizes(self) -> tuple[int, ...]:
+        """The bytes of each parameter's value, or of what it points to. It is 0 where unknown."""
+        return self._checker().item_sizes
 
     @property
     def signature(self) -> str:

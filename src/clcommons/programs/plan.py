@@ -72,6 +72,7 @@ class KernelState(Resident):
         elements = self.parent.elements(self.parameters)
         with self.lock:
             if self.rules is None:
+                self.item_sizes = tuple(element.size for element in elements)
                 self._static_local = {
                     device: self._ask(ULONG, device, lib.CL_KERNEL_LOCAL_MEM_SIZE)
                     for device in self.site.devices

@@ -46,10 +46,9 @@ class Decoder(Generic[T]):
             answer = ffi.new(holder)
             if not (status := getter(*arguments, size, answer, NULL)):
                 return self.convert(answer[0])
-        error = error_for(status, getter.__name__)
-        raise (
-            UnsupportedError(str(error), status, error.call) if status in _CANNOT_ANSWER else error
-        )
+        if status in _CANNOT_ANSWER:
+            raise UnsupportedError(str(error_for(status, getter.__name__)), status, getter.__name__)
+        raise error_for(status, getter.__name__)
 
 
 class NameVersion(NamedTuple):

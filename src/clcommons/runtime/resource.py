@@ -95,8 +95,11 @@ def each(action: Callable[[Any], object], items: list[Any]) -> None:
             action(items.pop())
         except Error as error:
             first = first or error
-    if first:
-        raise first
+    try:
+        if first:
+            raise first
+    finally:
+        del first  # or the traceback would hold itself, and with it every caller's variables
 
 
 def exclusively(lock: Any, action: Callable[[], object], wait: bool) -> None:

@@ -1,0 +1,15 @@
+"""Parallel building blocks on typed buffers. They use the public API of clcommons and no more.
+
+Results follow NumPy, and are the same bits on every run. Each takes `queue=`, works on slices,
+and keeps program order as a plain verb does.
+"""
+
+from clcommons.algorithms.elementwise import Elementwise, elementwise
+from clcommons.algorithms.reduce import Reduction, argmax, argmin, dot, max, min, reduction, sum
+from clcommons.algorithms.scan import compress, scan
+from clcommons.algorithms.sort import sort
+
+__all__ = [
+    "Elementwise", "Reduction", "argmax", "argmin", "compress", "dot", "elementwise", "max", "min",
+    "reduction", "scan", "sort", "sum",
+]  # fmt: skip

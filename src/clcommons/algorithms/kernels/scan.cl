@@ -1,0 +1,69 @@
+/* Scans each tile, starting from its carry. No work-group ever waits for another.
+ *
+ * Level 0 calls store(ARGUMENTS, i, before, after) with the totals around element i. Above it, the
+ * totals of the tiles below are replaced by their carries.
+ */
+
+INLINE void put(PARAMETERS, global ACC *below, bool is_upper, long i, ACC before, ACC after) {
+    if (is_upper) below[i] = before;
+    else store(ARGUMENTS, i, before, after);
+}
+
+#if GROUP == 1
+
+INLINE void scan_tile(PARAMETERS, global ACC *below, bool is_upper, long start, long n, ACC sum) {
+    for (long i = start, stop = min(n, start + TILE); i < stop; i++) {
+        const ACC after = combine(sum, fetch(ARGUMENTS, below, is_upper, true, i, n));
+        put(ARGUMENTS, below, is_upper, i, sum, after);
+        sum = after;
+    }
+}
+
+KERNEL scan(PARAMETERS, global void *below, global const void *carries, long n, int level) {
+    const long tile = get_group_id(0);
+    const ACC carry = tile ? ((global const ACC *)carries)[tile] : NEUTRAL;
+    if (level) scan_tile(ARGUMENTS, below, true, tile * TILE, n, carry);
+    else scan_tile(ARGUMENTS, below, false, tile * TILE, n, carry);
+}
+
+#else
+
+KERNEL scan(PARAMETERS, global void *below, global const void *carries, long n, int level) {
+    local ACC sums[TILE + 1], room[SCAN_ROOM];
+    /* Last to first: the end of the input is what the reduction has left in the cache. */
+    const long tile = get_num_groups(0) - 1 - get_group_id(0), start = tile * TILE;
+    const int id = get_local_id(0);
+    const bool is_whole = !level && start + TILE <= n;
+    const ACC carry = tile ? ((global const ACC *)carries)[tile] : NEUTRAL;
+    ACC own[ITEMS], total;
+    if (is_whole) {
+#pragma unroll
+        for (int k = 0; k < ITEMS; k++) own[k] = element(ARGUMENTS, start + id + k * GROUP);
+    } else {
+#pragma unroll
+        for (int k = 0; k < ITEMS; k++)
+            own[k] = fetch(ARGUMENTS, below, level, false, start + id + k * GROUP, n);
+    }
+#pragma unroll
+    for (int k = 0; k < ITEMS; k++) sums[1 + id + k * GROUP] = own[k];
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    /* Each work-item takes consecutive elements. ITEMS is odd, so they lie in different banks. */
+    ACC sum = NEUTRAL;
+#pragma unroll
+    for (int k = 0; k < ITEMS; k++) own[k] = sum = combine(sum, sums[1 + id * ITEMS + k]);
+    const ACC before = combine(carry, group_scan(sum, room, &total));
+#pragma unroll
+    for (int k = 0; k < ITEMS; k++) sums[1 + id * ITEMS + k] = combine(before, own[k]);
+    if (id == 0) sums[0] = carry;
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+#pragma unroll
+    for (int k = 0; k < ITEMS; k++) {
+        const int j = id + k * GROUP;
+        if (is_whole) store(ARGUMENTS, start + j, sums[j], sums[j + 1]);
+        else if (start + j < n) put(ARGUMENTS, below, level, start + j, sums[j], sums[j + 1]);
+    }
+}
+
+#endif

@@ -1,0 +1,112 @@
+"""The C parameter lists that users give, and the buffers that go with them."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from clcommons import Buffer
+from clcommons.algorithms.job import Job, check_buffer, overlap
+
+_PARAMETER = re.compile(r"([\w\s]+?)\s*(\*[\w\s]*?)?\s*\b([A-Za-z_]\w*)")
+
+
+class Parameter(NamedTuple):
+    type: str
+    name: str
+    is_pointer: bool
+    is_written: bool
+
+    def declared(self, name: str, qualifier: str = "") -> str:
+        return f"{self.type} *{qualifier} {name}" if self.is_pointer else f"{self.type} {name}"
+
+
+@functools.lru_cache(256)
+def parse(text: str) -> tuple[Parameter, ...]:
+    """The parameters of a list such as `const float *x, float a`. Pointers are global."""
+    parameters = []
+    for piece in re.sub(r"//.*|(?s:/\*.*?\*/)", " ", text).split(","):
+        found = _PARAMETER.fullmatch(piece.strip())
+        if found is None or found[3] == "i" or re.search(r"\b(__)?local\b", piece):
+            raise ValueError(
+                f"parameters: {piece.strip()!r} is not a value or a pointer to global memory, "
+                "with a name other than i"
+            )
+        kind, is_pointer = " ".join(found[1].split()), found[2] is not None
+        is_written = is_pointer and not re.search(r"\b(__)?const(ant)?\b", kind)
+        if is_pointer and not re.search(r"\b(__)?(global|constant)\b", kind):
+            kind = f"global {kind}"
+        parameters.append(Parameter(kind, found[3], is_pointer, is_written))
+    if not any(parameter.is_pointer for parameter in parameters):
+        raise ValueError("parameters must include a pointer, since buffers give the size")
+    return tuple(parameters)
+
+
+def macros(parameters: Sequence[Parameter]) -> str:
+    """The list in the forms that the kernel files use: with the user's names, and with neutral ones."""
+    lists = {
+        "DECLARED": [p.declared(p.name) for p in parameters],
+        "RESTRICTED": [p.declared(p.name, "restrict") for p in parameters],
+        "NAMES": [p.name for p in parameters],
+        "PARAMETERS": [p.declared(f"clc_{index}") for index, p in enumerate(parameters)],
+        "ARGUMENTS": [f"clc_{index}" for index in range(len(parameters))],
+    }
+    return "".join(f"#define {name} {', '.join(items)}\n" for name, items in lists.items())
+
+
+def first_buffer(parameters: Sequence[Parameter], arguments: Sequence[object]) -> Buffer:
+    if len(arguments) != len(parameters):
+        listed = ", ".join(p.declared(p.name) for p in parameters)
+        raise TypeError(f"({listed}) takes {len(parameters)} arguments, not {len(arguments)}")
+    pairs = zip(parameters, arguments, strict=True)
+    buffers = [check_buffer(value, p.name) for p, value in pairs if p.is_pointer]
+    return buffers[0]
+
+
+class Operands(NamedTuple):
+    """The arguments as a kernel can take them, and how many elements each buffer has."""
+
+    values: list[object]
+    count: int
+    is_aliased: bool
+
+
+def _common_count(buffers: list[tuple[int, Parameter, Buffer]], sizes: Sequence[int]) -> int:
+    """Elements are counted as the kernel sees them, which for bytes or vectors is not `size`."""
+    counts = [
+        buffer.nbytes / (sizes[index] or buffer.dtype.itemsize) for index, _, buffer in buffers
+    ]
+    _, leader, first = buffers[0]
+    for (_, parameter, buffer), count in zip(buffers, counts, strict=True):
+        is_as_long = buffer.size == first.size
+        is_transposed = (
+            is_as_long and buffer.shape != first.shape and min(buffer.ndim, first.ndim) > 1
+        )
+        if count != counts[0] or count % 1 or is_transposed:
+            raise (TypeError if is_as_long and not is_transposed else ValueError)(
+                f"`{parameter.declared(parameter.name)}` is given {buffer!r}, and "
+                f"`{leader.declared(leader.name)}` {first!r}: each buffer must hold the same "
+                "number of elements, of its parameter's type"
+            )
+    return int(counts[0])
+
+
+def prepare(
+    job: Job, parameters: Sequence[Parameter], arguments: Sequence[Any], sizes: Sequence[int]
+) -> Operands:
+    buffers = [(i, p, arguments[i]) for i, p in enumerate(parameters) if p.is_pointer]
+    count, values, is_aliased = _common_count(buffers, sizes), list(arguments), False
+    written = [(index, buffer) for index, parameter, buffer in buffers if parameter.is_written]
+    for index, parameter, buffer in buffers:
+        writers = [other for at, other in written if at != index and overlap(buffer, other)]
+        is_aliased |= bool(writers)
+        # As in NumPy, an input is read as it was before, however an output overlaps it.
+        is_shifted = any(other.span != buffer.span for other in writers)
+        twins = (
+            [at for at, _, other in buffers if at < index and other == buffer] if written else []
+        )
+        writes = parameter.is_written or buffer in writers
+        values[index] = (
+            values[twins[0]] if twins else job.passable(buffer, writes=writes, apart=is_shifted)
+        )
+    return Operands(values, count, is_aliased)

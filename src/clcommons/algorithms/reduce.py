@@ -1,0 +1,213 @@
+"""Reductions to one value."""
+
+import builtins
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from clcommons import Buffer, Kernel, Queue, dtypes
+from clcommons.algorithms import numbers
+from clcommons.algorithms import parameters as lists
+from clcommons.algorithms.job import Job, Tiling, check_buffer
+from clcommons.algorithms.numbers import DType, Monoid
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+
+def head_of(monoid: Monoid, parameters: str, element: str, preamble: str = "") -> str:
+    """The definitions that reduce.cl and scan.cl build on."""
+    return (
+        f"{dtypes.declaration(monoid.dtype)}{preamble}\n{lists.macros(lists.parse(parameters))}"
+        f"#define ACC {dtypes.c_name(monoid.dtype)}\n#define NEUTRAL neutral()\n"
+        f"INLINE ACC neutral(void) {{ const ACC value =\n{monoid.neutral}\n; return value; }}\n"
+        f"INLINE ACC combine(const ACC a, const ACC b) {{ return\n{monoid.combine}\n; }}\n"
+        f"INLINE ACC element(DECLARED, const long i) {{ return\n{element}\n; }}\n"
+    )
+
+
+def reduce_levels(
+    job: Job,
+    kernel: Kernel,
+    tiling: Tiling,
+    values: Sequence[object],
+    count: int,
+    itemsize: int,
+    until: int,
+) -> list[Buffer]:
+    """The bytes of the tiles' totals, then of their tiles', until there are no more than `until`."""
+    levels: list[Buffer] = []
+    while count > until or (until == 1 and not levels):
+        tiles = builtins.max(tiling.tiles(count), 1)
+        totals = job.temporary(tiles * itemsize)
+        job.launch(
+            kernel, tiles, *values, levels[-1] if levels else totals, totals, count, len(levels)
+        )
+        levels.append(totals)
+        count = tiles
+    return levels
+
+
+def _reduce(
+    head: str, parameters: str, dtype: DType, args: Sequence[object], queue: Queue | None
+) -> Any:
+    listed = lists.parse(parameters)
+    with Job(lists.first_buffer(listed, args), queue) as job:
+        tiling = job.tiling(on_cpu=8192, on_gpu=32)
+        kernel = job.program(tiling, head, "reduce.cl")["reduce"]
+        values, count, _ = lists.prepare(job, listed, args, kernel.item_sizes)
+        total = reduce_levels(job, kernel, tiling, values, count, dtype.itemsize, until=1)[-1]
+        return total.read(queue=queue).view(dtype)[0]
+
+
+class Reduction:
+    """What `reduction` returns. Call it with the parameters' arguments, in any context."""
+
+    def __init__(
+        self, monoid: Monoid, parameters: str | None, element: str, preamble: str = ""
+    ) -> None:
+        self._recipe = monoid, element, preamble
+        self._parameters = parameters
+        self._heads: dict[str, str] = {}
+
+    def __call__(self, *args: object, queue: Queue | None = None) -> Any:
+        (monoid, element, preamble), parameters = self._recipe, self._parameters
+        if parameters is None:
+            stored = check_buffer(args[0], "x").dtype if args else monoid.dtype
+            parameters, preamble = (
+                f"const {dtypes.c_name(stored)} *x",
+                dtypes.declaration(stored) + preamble,
+            )
+        if parameters not in self._heads:
+            self._heads[parameters] = head_of(monoid, parameters, element, preamble)
+        return _reduce(self._heads[parameters], parameters, monoid.dtype, args, queue)
+
+
+def reduction(
+    dtype: "DTypeLike",
+    neutral: str | float,
+    combine: str,
+    *,
+    map: str = "x[i]",
+    parameters: str | None = None,
+    preamble: str = "",
+) -> Reduction:
+    """A function that combines `map` over each index `i` of its buffers into one NumPy scalar.
+
+    Args:
+        dtype: The type of the result: a number, a vector, or a struct of `cl.dtypes`.
+        neutral: The value that `combine` leaves others unchanged by, as a number or as C text.
+        combine: An associative and commutative C expression of `a` and `b`.
+        map: A C expression of the parameters and `i`.
+        parameters: A C parameter list. The default is one buffer `x`, of any dtype.
+        preamble: Types and functions that the expressions need.
+
+    >>> from clcommons.algorithms import reduction
+    >>> count_over = reduction(np.int64, 0, "a + b", map="x[i] > limit",
+    ...                        parameters="const float *x, float limit")
+    >>> with cl.wrap([1, 5, 9], np.float32) as x:
+    ...     count_over(x, 2)
+    np.int64(2)
+    """
+    result = np.dtype(dtype)
+    if result == np.float16:
+        raise TypeError("dtype cannot be float16, in which few devices compute; use float32")
+    if not isinstance(neutral, str):
+        words = ", ".join([str(byte) for byte in dtypes.to_bytes(neutral, result)])
+        union = f"union {{ uchar bytes[{result.itemsize}]; ACC value; }}"
+        neutral = f"(({union}){{{{{words}}}}}).value"
+    if parameters is not None:
+        lists.parse(parameters)
+    dtypes.c_name(result)
+    return Reduction(Monoid(result, neutral, combine), parameters, map, preamble)
+
+
+@functools.cache
+def _of_one(operation: str, stored: DType, result: DType) -> Reduction:
+    monoid = numbers.monoid(operation, result)
+    parameters = f"const {dtypes.c_name(stored)} *x"
+    return Reduction(monoid, parameters, numbers.load("x", stored, monoid.dtype))
+
+
+def _as(total: Any, result: DType) -> Any:
+    if total.dtype == result:
+        return total
+    with np.errstate(over="ignore"):
+        return total.astype(result)
+
+
+def sum(buffer: Buffer, *, queue: Queue | None = None) -> Any:
+    """The sum of all elements, as `np.sum` gives it: integers in 64 bits, floats pairwise.
+
+    >>> from clcommons import algorithms
+    >>> with cl.wrap([200, 100], np.uint8) as x:
+    ...     algorithms.sum(x)
+    np.uint64(300)
+    """
+    stored = numbers.check_numeric(check_buffer(buffer, "buffer").dtype, "buffer")
+    result = numbers.sum_type(stored)
+    return _as(_of_one("add", stored, result)(buffer, queue=queue), result)
+
+
+def _ordered(buffer: Buffer, name: str) -> DType:
+    if not check_buffer(buffer, "buffer").size:
+        raise ValueError(f"an empty buffer has no {name}")
+    return numbers.check_numeric(buffer.dtype, "buffer", "biuf")
+
+
+def min(buffer: Buffer, *, queue: Queue | None = None) -> Any:
+    """The least element, or NaN if there is one."""
+    stored = _ordered(buffer, "min")
+    return _as(_of_one("min", stored, stored)(buffer, queue=queue), stored)
+
+
+def max(buffer: Buffer, *, queue: Queue | None = None) -> Any:
+    """The greatest element, or NaN if there is one."""
+    stored = _ordered(buffer, "max")
+    return _as(_of_one("max", stored, stored)(buffer, queue=queue), stored)
+
+
+@functools.cache
+def _place_of(operation: str, stored: DType) -> Reduction:
+    plain = numbers.monoid(operation, stored)
+    pair = dtypes.struct("candidate", {"index": "long", "value": plain.dtype})
+    wins = f"a.value {'<' if operation == 'min' else '>'} b.value"
+    ties = "a.value == b.value"
+    if stored.kind == "f":
+        wins += " || (isnan(a.value) && !isnan(b.value))"
+        ties += " || (isnan(a.value) && isnan(b.value))"
+    combine = f"({wins} || (({ties}) && a.index < b.index)) ? a : b"
+    return Reduction(
+        Monoid(pair, f"{{LONG_MAX, {plain.neutral}}}", combine),
+        f"const {dtypes.c_name(stored)} *x",
+        f"(ACC){{i, {numbers.load('x', stored, plain.dtype)}}}",
+    )
+
+
+def argmin(buffer: Buffer, *, queue: Queue | None = None) -> np.intp:
+    """The flat index of the first least element, or of the first NaN."""
+    return np.intp(_place_of("min", _ordered(buffer, "argmin"))(buffer, queue=queue)["index"])
+
+
+def argmax(buffer: Buffer, *, queue: Queue | None = None) -> np.intp:
+    """The flat index of the first greatest element, or of the first NaN."""
+    return np.intp(_place_of("max", _ordered(buffer, "argmax"))(buffer, queue=queue)["index"])
+
+
+@functools.cache
+def _dot_of(left: DType, right: DType) -> tuple[Reduction, DType]:
+    result = np.result_type(numbers.check_numeric(left, "x"), numbers.check_numeric(right, "y"))
+    monoid = numbers.monoid("add", result)
+    factors = numbers.load("x", left, monoid.dtype), numbers.load("y", right, monoid.dtype)
+    parameters = f"const {dtypes.c_name(left)} *x, const {dtypes.c_name(right)} *y"
+    return Reduction(monoid, parameters, numbers.product(monoid.dtype, *factors)), result
+
+
+def dot(x: Buffer, y: Buffer, *, queue: Queue | None = None) -> Any:
+    """The inner product of two 1D buffers, in the type that `np.dot` gives it."""
+    if check_buffer(x, "x").ndim != 1 or check_buffer(y, "y").ndim != 1:
+        raise ValueError(f"dot takes 1D buffers, not shapes {x.shape} and {y.shape}")
+    reduce, result = _dot_of(x.dtype, y.dtype)
+    return _as(reduce(x, y, queue=queue), result)

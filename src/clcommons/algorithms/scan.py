@@ -1,0 +1,129 @@
+"""Running totals, and selection by them."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from clcommons import Buffer, Queue, dtypes, let_release
+from clcommons.algorithms import numbers
+from clcommons.algorithms.job import Job, as_bytes, check_buffer, overlap
+from clcommons.algorithms.numbers import DType, Monoid
+from clcommons.algorithms.reduce import head_of, reduce_levels, reduction
+
+_FILES = ("group.cl", "reduce.cl", "scan.cl")
+_count_nonzero = reduction(np.uint64, "0", "a + b", map="x[i] != 0")
+
+
+def _head(monoid: Monoid, parameters: str, element: str, store: str) -> str:
+    return (
+        f"{head_of(monoid, parameters, element)}"
+        f"INLINE void store(DECLARED, long i, ACC before, ACC after) {{ {store} }}\n"
+    )
+
+
+def _scan(job: Job, head: str, itemsize: int, values: Sequence[object], count: int) -> None:
+    """Total the tiles level by level, and then hand the carries back down."""
+    tiling = job.tiling(on_cpu=8192, on_gpu=max(64 // max(itemsize, 4) - 1, 1))
+    program = job.program(tiling, head, *_FILES)
+    levels: list[Buffer] = []
+    if count > tiling.tile:
+        levels = reduce_levels(job, program["reduce"], tiling, values, count, itemsize, tiling.tile)
+    counts = [count, *(level.size // itemsize for level in levels)]
+    unused = levels[0] if levels else job.temporary(1)
+    for level, length in reversed(list(enumerate(counts))):
+        below = levels[level - 1] if level else unused
+        carries = levels[level] if level < len(levels) else below
+        job.launch(program["scan"], tiling.tiles(length), *values, below, carries, length, level)
+
+
+@functools.cache
+def _totals_head(operation: str, stored: DType, result: DType, inclusive: bool) -> tuple[str, int]:
+    monoid = numbers.monoid(operation, result)
+    parameters = f"const {dtypes.c_name(stored)} *x, {dtypes.c_name(result)} *out"
+    store = numbers.store("out", result, "after" if inclusive else "before")
+    head = _head(monoid, parameters, numbers.load("x", stored, monoid.dtype), store)
+    return head, monoid.dtype.itemsize
+
+
+def scan_into(job: Job, source: Buffer, out: Buffer, operation: str, inclusive: bool) -> None:
+    head, itemsize = _totals_head(operation, source.dtype, out.dtype, inclusive)
+    _scan(job, head, itemsize, (source, out), source.size)
+
+
+def scan(
+    buffer: Buffer,
+    op: str = "add",
+    *,
+    inclusive: bool = True,
+    out: Buffer | None = None,
+    queue: Queue | None = None,
+) -> Buffer:
+    """The running totals of all elements, in `out` or in a new flat buffer that the caller owns.
+
+    Args:
+        op: `"add"`, `"multiply"`, `"min"` or `"max"`.
+        inclusive: With `False`, each total is of the elements before its own.
+        out: It may be `buffer` itself, and its dtype is the totals'. Without it, as in `np.cumsum`,
+            integers add and multiply in 64 bits.
+
+    >>> from clcommons.algorithms import scan
+    >>> with cl.wrap([3, 1, 4], np.int32) as x, scan(x, inclusive=False) as starts:
+    ...     starts.read()
+    array([0, 3, 4])
+    """
+    if op not in numbers.OPERATIONS:
+        raise ValueError(f"op must be one of {', '.join(numbers.OPERATIONS)}; not {op!r}")
+    is_order = op in ("min", "max")
+    kinds = "biuf" if is_order else "biufc"
+    stored = numbers.check_numeric(check_buffer(buffer, "buffer").dtype, "buffer", kinds)
+    if out is not None:
+        numbers.check_numeric(check_buffer(out, "out", is_written=True).dtype, "out", kinds)
+        if not np.can_cast(stored, out.dtype):
+            raise TypeError(f"out holds {out.dtype}, which cannot take every {stored}")
+        if out.size != buffer.size:
+            raise ValueError(f"out has {out.size} elements, and buffer has {buffer.size}")
+    with let_release() as own:
+        if out is None:
+            result = stored if is_order else numbers.sum_type(stored)
+            out = own(buffer.mimic(buffer.size, result, "read_write"))
+        with Job(buffer, queue) as job:
+            is_in_place = buffer.span == out.span and stored.itemsize == out.dtype.itemsize
+            source = job.passable(buffer, apart=overlap(buffer, out) and not is_in_place)
+            scan_into(job, source, job.passable(out, reads=False, writes=True), op, bool(inclusive))
+        return out
+
+
+@functools.cache
+def _selection_head(mask: DType, itemsize: int, counter: DType) -> str:
+    unit, count = numbers.units(itemsize)
+    return _head(
+        numbers.monoid("add", counter),
+        f"const {dtypes.c_name(mask)} *mask, const {unit} *data, {unit} *out",
+        "mask[i] != 0",
+        f"for (long u = 0; u < {count} * (after - before); u++) "
+        f"out[before * {count}L + u] = data[i * {count} + u];",
+    )
+
+
+def compress(mask: Buffer, buffer: Buffer, *, queue: Queue | None = None) -> Buffer:
+    """The elements of `buffer` where `mask` is not zero, in a new flat buffer that the caller owns.
+
+    >>> from clcommons.algorithms import compress
+    >>> with cl.wrap([True, False, True]) as mask, cl.wrap([7, 8, 9]) as x:
+    ...     with compress(mask, x) as chosen:
+    ...         chosen.read()
+    array([7, 9])
+    """
+    if check_buffer(mask, "mask").dtype.kind not in "biu":
+        raise TypeError(f"mask must hold booleans or integers, not {mask.dtype}")
+    is_flat = min(mask.ndim, check_buffer(buffer, "buffer").ndim) <= 1
+    if mask.size != buffer.size or not (is_flat or mask.shape == buffer.shape):
+        raise ValueError(f"mask has shape {mask.shape}, and buffer has {buffer.shape}")
+    counter = np.dtype(np.uint32 if mask.size < 2**32 else np.uint64)
+    with let_release() as own, Job(buffer, queue) as job:
+        mask, data = job.passable(mask), job.passable(buffer)
+        out = own(buffer.mimic(int(_count_nonzero(mask, queue=queue)), flags="read_write"))
+        head = _selection_head(mask.dtype, buffer.dtype.itemsize, counter)
+        _scan(job, head, counter.itemsize, (mask, as_bytes(data), as_bytes(out)), mask.size)
+        return out
