@@ -1,6 +1,7 @@
 """Times clcommons beside its rivals, in turns, and prints the ratios of the medians.
 
-The device is the one that `cl.best_device()` picks. PyOpenCL gets its own context on it.
+The device is the one that `cl.best_device()` picks. PyOpenCL gets its own queue in the same
+context, because a GPU takes over 100 µs to switch between two.
 """
 
 import gc
@@ -23,8 +24,7 @@ def queue():
 
 @pytest.fixture(scope="session")
 def their_queue(queue):
-    device = pyopencl.Device.from_int_ptr(queue.device.int_ptr)
-    return pyopencl.CommandQueue(pyopencl.Context([device]))
+    return pyopencl.CommandQueue(pyopencl.Context.from_int_ptr(cl.current_context().int_ptr))
 
 
 @pytest.fixture

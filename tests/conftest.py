@@ -9,12 +9,12 @@ import os
 import re
 import tempfile
 
+import layer as test_layer
 import pytest
 from hypothesis import HealthCheck, settings
+from support import KERNELS, eventually, pretend_discrete, settle
 
 import clcommons as cl
-import layer as test_layer
-from support import KERNELS, eventually, pretend_discrete, settle
 
 pytest_plugins = ["clcommons.testing", "pytester"]
 

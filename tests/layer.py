@@ -6,8 +6,9 @@ import re
 import subprocess
 from pathlib import Path
 
-from clcommons.raw import ffi, lib, loader
 from support import ROOT, build_script
+
+from clcommons.raw import ffi, lib, loader
 
 
 def wrapper(result, name, parameters, arguments):

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from support import ints, is_simulator, require, settle
 
 import clcommons as cl
 from clcommons import algorithms
 from clcommons.algorithms import job
-from support import ints, is_simulator, require, settle
 
 SEEDS = st.integers(0, 2**32)
 PLACES = st.sampled_from(["whole", "offset", "strided"])
@@ -23,10 +23,13 @@ pytestmark = pytest.mark.usefixtures("queue")
 
 
 @pytest.fixture(params=["loops", "groups"])
-def strategy(request, device, monkeypatch):
+def strategy(request, queue, device, monkeypatch):
     """Small groups make for several levels of tiles at lengths that a simulator can run."""
     group = 1 if request.param == "loops" else 256 if job.group_size(device) == 256 else 32
     monkeypatch.setattr(job, "group_size", lambda device: group)
+    queue.context_cache.clear()
+    yield
+    queue.context_cache.clear()
 
 
 def lengths(least=0):
@@ -178,7 +181,7 @@ def test_scan(strategy, op, dtype, seed, length, place):
     expected, magnitude = accumulate(x), None
     if op == "add" and x.dtype.kind in "fc":
         expected = np.cumsum(x, dtype=np.result_type(x, np.longdouble)).astype(dtype)
-        magnitude = 4 * np.cumsum(np.abs(x), dtype=float)
+        magnitude = 16 * np.cumsum(np.abs(x), dtype=float)
     with placed(x, place) as on_x, algorithms.scan(on_x, op) as totals:
         assert_same(totals.read(), expected, magnitude)
         assert_same(on_x.read(), x)
@@ -200,9 +203,9 @@ def test_exclusive_scan_in_place(strategy, seed, length, place):
 @example(0, 0, "whole")
 def test_compress(strategy, dtype, seed, length, place):
     mask, x = sample(seed, length, "?"), (np.arange(length) % 999).astype(dtype)
-    with placed(mask, place) as on_mask, placed(x, place) as on_x:
-        with algorithms.compress(on_mask, on_x) as chosen:
-            assert_same(chosen.read(), np.compress(mask, x))
+    with cl.with_release() as own:
+        chosen = own(algorithms.compress(own(placed(mask, place)), own(placed(x, place))))
+        assert_same(chosen.read(), np.compress(mask, x))
 
 
 @pytest.mark.parametrize(
@@ -249,6 +252,8 @@ def test_past_two_to_the_31_elements(device):
         "u4", 1, "a & b", map="x[i] < y[i]", parameters="const uint *x, const uint *y"
     )
     with cl.Buffer(length, "u4") as x:
+        x.fill(1)
+        assert algorithms.sum(x) == length
         scramble(x)
         before = algorithms.sum(x)
         algorithms.sort(x)

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
+from support import has, ints, require
 
 import clcommons as cl
-from support import has, ints, require
 
 pytestmark = pytest.mark.usefixtures("queue")
 
@@ -111,8 +111,15 @@ def test_views_behave_as_numpy_s(kind, data, shape, dtype):
 
 @pytest.mark.parametrize(
     ("target", "source"),
-    [np.s_[1:, :-1], np.s_[:-1, 1:], np.s_[:3, 3:], np.s_[:, :], np.s_[::2, 1::2]]
-    + [(np.s_[1:, 1:], np.s_[:-1, :-1]), (np.s_[:, 0], np.s_[0, :])],
+    [
+        np.s_[1:, :-1],
+        np.s_[:-1, 1:],
+        np.s_[:3, 3:],
+        np.s_[:, :],
+        np.s_[::2, 1::2],
+        (np.s_[1:, 1:], np.s_[:-1, :-1]),
+        (np.s_[:, 0], np.s_[0, :]),
+    ],
 )
 def test_copies_within_a_buffer_may_overlap(kind, target, source):
     model = numbered((6, 6), "i4")

@@ -4,10 +4,10 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support import ints, output_of
 
 import clcommons as cl
 from clcommons.programs import cache, compiler
-from support import ints, output_of
 
 pytestmark = pytest.mark.usefixtures("queue")
 

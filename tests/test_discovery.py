@@ -6,10 +6,10 @@ import subprocess
 
 import numpy as np
 import pytest
+from support import KERNELS, has, ints, output_of, require
 
 import clcommons as cl
 from clcommons.raw import ffi, lib, loader
-from support import KERNELS, has, ints, output_of, require
 
 REPORT = """
     try:

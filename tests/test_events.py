@@ -5,9 +5,9 @@ import threading
 
 import numpy as np
 import pytest
+from support import eventually, has, ints, require, require_concurrency, rounds, settle
 
 import clcommons as cl
-from support import eventually, has, ints, require, require_concurrency, rounds, settle
 
 pytestmark = pytest.mark.usefixtures("queue")
 

@@ -10,10 +10,10 @@ import warnings
 
 import numpy as np
 import pytest
+from support import KERNELS, eventually, has, ints, settle
 
 import clcommons as cl
 from clcommons.raw import lib
-from support import KERNELS, eventually, has, ints, settle
 
 
 def kernels(own):
@@ -91,9 +91,11 @@ def forget_variables(error):
 
 def attempt(job, context):
     """Run `job` in a context of its own, or on a new queue in one that is slow to make."""
-    with cl.with_release() as own:
-        with cl.with_queue(own(cl.Queue(context)), wait=True) if context else cl.with_default():
-            assert job(own)
+    with (
+        cl.with_release() as own,
+        cl.with_queue(own(cl.Queue(context)), wait=True) if context else cl.with_default(),
+    ):
+        assert job(own)
 
 
 @pytest.mark.parametrize("status", [lib.CL_OUT_OF_RESOURCES, lib.CL_OUT_OF_HOST_MEMORY])

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from support import has, ints, is_simulator, require
 
 import clcommons as cl
-from support import has, ints, is_simulator, require
 
 pytestmark = pytest.mark.usefixtures("queue")
 

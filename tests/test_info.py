@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import build_script, has, ints
 
 import clcommons as cl
 from clcommons.raw import dispatch, ffi, lib
 from clcommons.runtime.query import Queryable
-from support import build_script, has, ints
 
 ENUMS = [v for v in vars(cl).values() if isinstance(v, type) and issubclass(v, enum.Enum)]
 QUERYABLE = [v for v in vars(cl).values() if isinstance(v, type) and issubclass(v, Queryable)]

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import has, ints, is_simulator, require
 
 import clcommons as cl
 from clcommons.programs.plan import KernelState
-from support import has, ints, is_simulator, require
 
 pytestmark = pytest.mark.usefixtures("queue")
 
@@ -230,8 +230,8 @@ def test_wrong_arguments_show_the_signature(program):
 
 def test_a_null_pointer_must_be_explicit(kernels):
     with ints([5]) as x, ints([0]) as out:
-        for given, expected in [(x, 5), (cl.raw.ffi.NULL, -1)] * 2:
-            kernels["optional"](1, given, out)
+        for source, expected in [(x, 5), (cl.raw.ffi.NULL, -1)] * 2:
+            kernels["optional"](1, source, out)
             assert out.read() == [expected]
 
 

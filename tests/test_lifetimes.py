@@ -9,9 +9,9 @@ import weakref
 
 import numpy as np
 import pytest
+from support import KERNELS, eventually, has, ints, require, require_concurrency, rounds, settle
 
 import clcommons as cl
-from support import KERNELS, eventually, has, ints, require, require_concurrency, rounds, settle
 
 PIXEL = cl.ImageFormat("rgba", "float")
 
@@ -295,7 +295,8 @@ def test_a_release_racing_a_use_gives_success_or_released_error(queue, program):
 
 def test_track_leaks_names_the_line(queue):
     with pytest.raises(cl.LeakError) as caught, cl.track_leaks():
-        leaked = [cl.Buffer(1) for _ in range(2)], cl.Buffer(1).mmap()
+        leaked = [cl.Buffer(1), cl.Buffer(1)]
+        leaked += [cl.Buffer(1).mmap()]
         cl.Buffer(1).release()
     assert "4 objects were not released" in str(caught.value)
     assert f"Buffer made at {__file__}:" in str(caught.value)

@@ -4,9 +4,9 @@ import gc
 
 import numpy as np
 import pytest
+from support import eventually, has, ints, require, settle
 
 import clcommons as cl
-from support import eventually, has, ints, require, settle
 
 pytestmark = pytest.mark.usefixtures("queue")
 

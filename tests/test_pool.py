@@ -4,10 +4,10 @@ import gc
 
 import numpy as np
 import pytest
+from support import KERNELS, ints, rounds, settle
 
 import clcommons as cl
 from clcommons.raw import lib
-from support import KERNELS, ints, rounds, settle
 
 
 @pytest.fixture

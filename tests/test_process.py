@@ -1,7 +1,6 @@
 """Fork, exit and Ctrl-C, each in a process of its own."""
 
 import pytest
-
 from support import output_of, require_concurrency
 
 SET_UP = """

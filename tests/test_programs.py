@@ -4,10 +4,10 @@ import struct
 
 import numpy as np
 import pytest
+from support import KERNELS, has, ints, require, settle
 
 import clcommons as cl
 from clcommons.programs.signature import Parameter
-from support import KERNELS, has, ints, require, settle
 
 pytestmark = pytest.mark.usefixtures("queue")
 
@@ -305,5 +305,9 @@ def test_a_shared_program_is_built_once_and_goes_with_its_context(layer):
             assert given_by(cl.Program.shared(GIVE, defines={"VALUE": 2})) == 2
         second = cl.Program.shared(GIVE, defines={"VALUE": 1})
         assert (second, given_by(second)) == (first, 1)
+        lent = cl.Program.shared(GIVE, defines={"VALUE": 1})["give"]
+    with ints([0]) as x, pytest.raises(cl.ReleasedError, match="of a Context"):
+        lent(1, x)
+    cl.current_context().pool.trim()
     settle()
     assert not layer.balance() - before

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from support import output_of
 
 import clcommons as cl
-from support import output_of
 
 
 class Thing:

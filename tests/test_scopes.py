@@ -4,9 +4,9 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support import ints, require
 
 import clcommons as cl
-from support import ints, require
 
 CURRENT = [cl.current_platform, cl.current_device, cl.current_context, cl.current_queue]
 

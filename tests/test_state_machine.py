@@ -15,9 +15,9 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from support import KERNELS, settle
 
 import clcommons as cl
-from support import KERNELS, settle
 
 VALUES = st.integers(-99, 99)
 QUEUES = st.integers(0, 2)

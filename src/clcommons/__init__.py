@@ -60,6 +60,7 @@ from clcommons.memory.pinning import pinned
 from clcommons.memory.pipe import Pipe
 from clcommons.memory.sampler import Sampler
 from clcommons.memory.svm import SVM
+from clcommons.profiling import Report, profile
 from clcommons.programs.arguments import Local
 from clcommons.programs.kernel import BoundKernel, Kernel, SubGroupInfo, WorkGroupInfo
 from clcommons.programs.program import BuildInfo, Program
@@ -165,6 +166,7 @@ __all__ = [
     "QueueProperties",
     "Releasable",
     "ReleasedError",
+    "Report",
     "SVMCapabilities",
     "Sampler",
     "SubGroupInfo",
@@ -193,6 +195,7 @@ __all__ = [
     "mmap",
     "pinned",
     "platforms",
+    "profile",
     "raw",
     "release",
     "set_default",

@@ -18,12 +18,12 @@ class Elementwise:
     def __call__(self, *args: object, queue: Queue | None = None) -> None:
         with Job(lists.first_buffer(self._parameters, args), queue) as job:
             tiling = job.tiling(on_cpu=16384, on_gpu=4)
-            program = job.program(tiling, self._head, "elementwise.cl")
-            kernel = program["each_apart"]
+            kernel = job.kernel("each_apart", tiling, self._head, "elementwise.cl")
             values, count, is_aliased = lists.prepare(
                 job, self._parameters, args, kernel.item_sizes
             )
-            kernel = program["each"] if is_aliased else kernel
+            if is_aliased:
+                kernel = job.kernel("each", tiling, self._head, "elementwise.cl")
             job.launch(kernel, tiling.tiles(count), *values, count)
 
 

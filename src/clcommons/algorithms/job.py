@@ -2,11 +2,21 @@
 
 import functools
 import os
+import re
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from clcommons import Buffer, DeviceType, Kernel, MemFlags, Program, Queue, UnsupportedError
+from clcommons import (
+    Buffer,
+    DeviceType,
+    Kernel,
+    MemFlags,
+    Program,
+    Queue,
+    UnsupportedError,
+    with_release,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -34,16 +44,12 @@ class Tiling(NamedTuple):
         return -(-count // (self.group * self.items))
 
 
-@functools.cache
+_tiling = functools.cache(Tiling)
+
+
 def _kernel_file(name: str) -> str:
     with open(os.path.join(os.path.dirname(__file__), "kernels", name), encoding="utf-8") as file:
         return file.read()
-
-
-@functools.lru_cache(1024)
-def _source(tiling: Tiling, head: str, files: tuple[str, ...]) -> str:
-    sizes = f"#define GROUP {tiling.group}\n#define ITEMS {tiling.items}\n"
-    return "\n".join([_PRELUDE + sizes, head, *map(_kernel_file, files)])
 
 
 def group_size(device: Any) -> int:
@@ -75,17 +81,28 @@ def overlap(a: Buffer, b: Buffer) -> bool:
     return block_a == block_b and start_a < stop_b and start_b < stop_a
 
 
+class Workshop:
+    """What the algorithms know of one context, and the kernels that they have built in it."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        with buffer.context as context, with_release(context.devices) as devices:
+            self.group = min(map(group_size, devices))
+            self.alignment = max(device.mem_base_addr_align for device in devices) // 8
+            self.compute_units = max(device.max_compute_units for device in devices)
+            self.has_double = all(device.double_fp_config for device in devices)
+        self.kernels: dict[tuple[str, str], Kernel] = {}
+
+
 class Job:
     """One call of an algorithm, as a scope. What it made is released at its end."""
 
     def __init__(self, buffer: Buffer, queue: Queue | None) -> None:
+        cache = buffer.context_cache
+        self.shop: Workshop = cache.get(Workshop) or cache.setdefault(Workshop, Workshop(buffer))
         self.queue = queue
-        self.context = buffer.context
-        self._owned: list[Any] = [self.context]
+        self._buffer = buffer
+        self._owned: list[Buffer] = []
         self._copies: list[tuple[Buffer, Buffer]] = []
-        self.devices = self.context.devices
-        self._owned += self.devices
-        self.group = min(map(group_size, self.devices))
 
     def __enter__(self) -> Self:
         return self
@@ -95,24 +112,31 @@ class Job:
             for target, copy in self._copies if kind is None else ():
                 target.copy_from(copy, queue=self.queue)
         finally:
-            for owned in reversed(self._owned):
+            for owned in self._owned:
                 owned.release()
 
     def tiling(self, on_cpu: int, on_gpu: int) -> Tiling:
-        return Tiling(self.group, on_cpu if self.group == 1 else on_gpu)
+        group = self.shop.group
+        return _tiling(group, on_cpu if group == 1 else on_gpu)
 
-    def program(self, tiling: Tiling, head: str, *files: str) -> Program:
-        if "double" in head and not all(device.double_fp_config for device in self.devices):
-            raise UnsupportedError("the device has no double precision")
-        program = Program.shared(_source(tiling, head, files), context=self.context)
-        self._owned.append(program)
-        return program
+    def kernel(self, name: str, tiling: Tiling, head: str, *files: str) -> Kernel:
+        """A kernel of the program that `head` and `files` make. One `head` has one `tiling`."""
+        kernel = self.shop.kernels.get((name, head))
+        if kernel is None:
+            if re.search(r"\bdouble\d*\b", head) and not self.shop.has_double:
+                raise UnsupportedError("the device has no double precision")
+            sizes = f"#define GROUP {tiling.group}\n#define ITEMS {tiling.items}\n"
+            source = "\n".join([_PRELUDE + sizes, head, *map(_kernel_file, files)])
+            with self._buffer.context as context:
+                kernel = Program.shared(source, context=context)[name]
+            self.shop.kernels[name, head] = kernel
+        return kernel
 
     def launch(self, kernel: Kernel, groups: int, *arguments: object) -> None:
-        kernel(groups * self.group, *arguments, queue=self.queue)
+        kernel(groups * self.shop.group, *arguments, queue=self.queue)
 
     def temporary(self, count: int, dtype: "DTypeLike" = np.uint8) -> Buffer:
-        buffer = Buffer(count, dtype, context=self.context)
+        buffer = self._buffer.mimic(count, dtype, "read_write")
         self._owned.append(buffer)
         return buffer
 
@@ -123,9 +147,7 @@ class Job:
 
         What is written to a copy goes back at the end of a job that succeeds.
         """
-        start = buffer.span[1]
-        is_aligned = not start or not any(start * 8 % d.mem_base_addr_align for d in self.devices)
-        if buffer.contiguous and is_aligned and not apart:
+        if buffer.contiguous and not (apart or buffer.span[1] % self.shop.alignment):
             return buffer
         copy = buffer.mimic(flags="read_write")
         self._owned.append(copy)

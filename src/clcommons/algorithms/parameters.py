@@ -66,8 +66,8 @@ def first_buffer(parameters: Sequence[Parameter], arguments: Sequence[object]) -
 class Operands(NamedTuple):
     """The arguments as a kernel can take them, and how many elements each buffer has."""
 
-    values: list[object]
-    count: int
+    values: Sequence[object]
+    length: int
     is_aliased: bool
 
 
@@ -95,6 +95,29 @@ def prepare(
     job: Job, parameters: Sequence[Parameter], arguments: Sequence[Any], sizes: Sequence[int]
 ) -> Operands:
     buffers = [(i, p, arguments[i]) for i, p in enumerate(parameters) if p.is_pointer]
+    first, blocks = buffers[0][2], set()
+    shape, count = first.shape, first.size
+    for index, _, buffer in buffers:
+        block, start, stop = buffer.span
+        if (
+            start
+            or stop != count * sizes[index]
+            or buffer.shape != shape
+            or not buffer.contiguous
+            or block in blocks
+        ):
+            return _prepare_awkward(job, buffers, arguments, sizes)
+        blocks.add(block)
+    return Operands(arguments, count, False)
+
+
+def _prepare_awkward(
+    job: Job,
+    buffers: list[tuple[int, Parameter, Buffer]],
+    arguments: Sequence[Any],
+    sizes: Sequence[int],
+) -> Operands:
+    """For slices, buffers that share memory, and those whose dtype is not their parameter's."""
     count, values, is_aliased = _common_count(buffers, sizes), list(arguments), False
     written = [(index, buffer) for index, parameter, buffer in buffers if parameter.is_written]
     for index, parameter, buffer in buffers:

@@ -56,7 +56,7 @@ def _reduce(
     listed = lists.parse(parameters)
     with Job(lists.first_buffer(listed, args), queue) as job:
         tiling = job.tiling(on_cpu=8192, on_gpu=32)
-        kernel = job.program(tiling, head, "reduce.cl")["reduce"]
+        kernel = job.kernel("reduce", tiling, head, "reduce.cl")
         values, count, _ = lists.prepare(job, listed, args, kernel.item_sizes)
         total = reduce_levels(job, kernel, tiling, values, count, dtype.itemsize, until=1)[-1]
         return total.read(queue=queue).view(dtype)[0]
@@ -172,7 +172,7 @@ def max(buffer: Buffer, *, queue: Queue | None = None) -> Any:
 @functools.cache
 def _place_of(operation: str, stored: DType) -> Reduction:
     plain = numbers.monoid(operation, stored)
-    pair = dtypes.struct("candidate", {"index": "long", "value": plain.dtype})
+    pair = dtypes.struct("candidate", [("index", "long"), ("value", plain.dtype)])
     wins = f"a.value {'<' if operation == 'min' else '>'} b.value"
     ties = "a.value == b.value"
     if stored.kind == "f":

@@ -25,16 +25,17 @@ def _head(monoid: Monoid, parameters: str, element: str, store: str) -> str:
 def _scan(job: Job, head: str, itemsize: int, values: Sequence[object], count: int) -> None:
     """Total the tiles level by level, and then hand the carries back down."""
     tiling = job.tiling(on_cpu=8192, on_gpu=max(64 // max(itemsize, 4) - 1, 1))
-    program = job.program(tiling, head, *_FILES)
+    kernel = job.kernel("scan", tiling, head, *_FILES)
     levels: list[Buffer] = []
     if count > tiling.tile:
-        levels = reduce_levels(job, program["reduce"], tiling, values, count, itemsize, tiling.tile)
+        reduce = job.kernel("reduce", tiling, head, *_FILES)
+        levels = reduce_levels(job, reduce, tiling, values, count, itemsize, tiling.tile)
     counts = [count, *(level.size // itemsize for level in levels)]
-    unused = levels[0] if levels else job.temporary(1)
+    unused = levels[0] if levels else values[-1]  # a pointer that the kernel does not follow
     for level, length in reversed(list(enumerate(counts))):
         below = levels[level - 1] if level else unused
         carries = levels[level] if level < len(levels) else below
-        job.launch(program["scan"], tiling.tiles(length), *values, below, carries, length, level)
+        job.launch(kernel, tiling.tiles(length), *values, below, carries, length, level)
 
 
 @functools.cache

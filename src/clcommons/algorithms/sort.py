@@ -59,9 +59,12 @@ def sort(keys: Buffer, values: Buffer | None = None, *, queue: Queue | None = No
         tiling = job.tiling(
             on_cpu=1 << 16, on_gpu=15 if key.itemsize == 4 and not value_size else 7
         )
-        program = job.program(tiling, _head(key, value_size), "group.cl", "sort.cl")
-        units = max(device.max_compute_units for device in job.devices)
-        wanted = max(units * (4 if job.group == 1 else 16), count // _MAX_SHARE + 1)
+        tally, scatter = (
+            job.kernel(name, tiling, _head(key, value_size), "group.cl", "sort.cl")
+            for name in ("count", "scatter")
+        )
+        wanted = job.shop.compute_units * (4 if tiling.group == 1 else 16)
+        wanted = max(wanted, count // _MAX_SHARE + 1)
         share = -(-tiling.tiles(count) // wanted) * tiling.tile
         groups = -(-count // share)
 
@@ -74,10 +77,8 @@ def sort(keys: Buffer, values: Buffer | None = None, *, queue: Queue | None = No
                 job.temporary(values.nbytes),
             ]
         for shift in range(0, 8 * key.itemsize, _DIGIT_BITS):  # an even number of passes
-            job.launch(program["count"], groups, key_sides[0], table, count, share, shift)
+            job.launch(tally, groups, key_sides[0], table, count, share, shift)
             scan_into(job, table, table, "add", False)
-            job.launch(
-                program["scatter"], groups, *key_sides, *value_sides, table, count, share, shift
-            )
+            job.launch(scatter, groups, *key_sides, *value_sides, table, count, share, shift)
             key_sides.reverse()
             value_sides.reverse()

@@ -71,7 +71,7 @@ class DeviceArray(Memory):
     @property
     def size(self) -> int:
         """The number of elements. `info("size")` is in bytes, as OpenCL has it."""
-        return math.prod(self.shape)
+        return self._layout.size
 
     @property
     def nbytes(self) -> int:

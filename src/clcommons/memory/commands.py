@@ -1,40 +1,62 @@
 """The driver's commands that carry out each verb on linear memory."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from clcommons.memory.layout import Layout, rectangles
+from clcommons.memory.layout import Layout
+from clcommons.memory.rectangles import rectangles
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData, CFunction, address_of
 from clcommons.runtime.lane import Step
 
+if TYPE_CHECKING:
+    from clcommons.memory.storage import Storage
+
 _PATTERN_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
+_MAX_FILL = 1 << 30  # NVIDIA's driver faults in a fill of 2^31 patterns
 _TILE_BYTES = 1 << 15
 
 
-def transfer(memory: CData, layout: Layout, host: CData, upward: bool) -> list[Step]:
+def transfer(
+    memory: "Storage", layout: Layout, host: CData, upward: bool, blocking: bool
+) -> list[Step]:
     """Between `layout` and packed host memory."""
+    run = lib.clEnqueueWriteBuffer if upward else lib.clEnqueueReadBuffer
     if layout.contiguous:
-        function = lib.clEnqueueWriteBuffer if upward else lib.clEnqueueReadBuffer
-        return [(function, (memory, False, layout.offset, layout.nbytes, host))]
-    function = lib.clEnqueueWriteBufferRect if upward else lib.clEnqueueReadBufferRect
+        return [(run, (memory.handle, blocking, layout.offset, layout.nbytes, host))]
+    rect = lib.clEnqueueWriteBufferRect if upward else lib.clEnqueueReadBufferRect
     return [
-        (function, (memory, False, there[0], here[0], region, *there[1:], *here[1:], host))
-        for region, there, here in rectangles(layout, layout.dense())
+        (rect, (memory.handle, blocking, *part.arguments(), host))
+        if part.axes
+        else (
+            run,
+            (memory.handle, blocking, part.offsets[0], part.width, _after(host, part.offsets[1])),
+        )
+        for part in rectangles(layout, layout.dense(), (memory.capacity, layout.nbytes))
     ]
 
 
-def copy(source: CData, origin: Layout, target: CData, destination: Layout) -> list[Step]:
+def _after(host: CData, offset: int) -> CData:
+    """A pointer into `host` that keeps it alive, as plain arithmetic would not."""
+    return ffi.gc(host + offset, lambda pointer: host)
+
+
+def copy(source: "Storage", origin: Layout, target: "Storage", destination: Layout) -> list[Step]:
     """Between layouts that do not overlap, and have one shape unless one is contiguous."""
+    ends = source.handle, target.handle
     if origin.contiguous and destination.contiguous:
-        places = (source, target, origin.offset, destination.offset, origin.nbytes)
-        return [(lib.clEnqueueCopyBuffer, places)]
+        return [
+            (lib.clEnqueueCopyBuffer, (*ends, origin.offset, destination.offset, origin.nbytes))
+        ]
     if origin.contiguous:
         origin = Layout(destination.shape, destination.dtype, origin.offset)
     elif destination.contiguous:
         destination = Layout(origin.shape, origin.dtype, destination.offset)
     return [
-        (lib.clEnqueueCopyBufferRect, (source, target, a[0], b[0], region, *a[1:], *b[1:]))
-        for region, a, b in rectangles(origin, destination)
+        (lib.clEnqueueCopyBufferRect, (*ends, *part.arguments()))
+        if part.axes
+        else (lib.clEnqueueCopyBuffer, (*ends, *part.offsets, part.width))
+        for part in rectangles(origin, destination, (source.capacity, target.capacity))
     ]
 
 
@@ -42,7 +64,13 @@ def fill(memory: CData, layout: Layout, item: bytes) -> list[Step]:
     """Repeat `item` over a contiguous layout. An item that is no pattern is sent, then doubled."""
     start, nbytes = layout.offset, layout.nbytes
     if len(item) in _PATTERN_SIZES and not start % len(item):
-        return [(lib.clEnqueueFillBuffer, (memory, item, len(item), start, nbytes))]
+        return [
+            (
+                lib.clEnqueueFillBuffer,
+                (memory, item, len(item), start + at, min(nbytes - at, _MAX_FILL)),
+            )
+            for at in range(0, nbytes or 1, _MAX_FILL)
+        ]
     if item.count(item[0]) == len(item):
         return fill(memory, layout, item[:1])
     tile = (item * (_TILE_BYTES // len(item) + 1))[:nbytes]

@@ -176,6 +176,11 @@ class Image(DeviceArray):
         lengths = self._layout.shape
         return lengths if self._resource.format.channels == 1 else lengths[:-1]
 
+    @property
+    def size(self) -> int:
+        """The number of pixels."""
+        return self._layout.size // self._resource.format.channels
+
     def __getitem__(self, key: Any) -> Self:
         """A region, by integers and slices without a step."""
         parts = key if isinstance(key, tuple) else (key,)

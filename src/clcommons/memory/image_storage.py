@@ -80,9 +80,21 @@ class ImageStorage(Storage):
             region.append(lengths.get(stride, 1) if full > 1 else 1)
         return (*origin[::-1], 0, 0)[:3], (*region[::-1], 1, 1)[:3]
 
-    def transfer_steps(self, layout: Layout, host: CData, upward: bool) -> list[Step]:
+    def linear_boxes(self, layout: Layout) -> list[tuple[int, tuple[Triple, Triple]]]:
+        """The boxes in which a view is copied to or from a buffer, each with its offset there."""
+        (x, y, _), (width, layers, _) = box = self.box(layout)
+        if self.kind is not MemObjectType.IMAGE1D_ARRAY:
+            return [(0, box)]
+        # NVIDIA's driver refuses several layers of these at once.
+        return [
+            (n * layout.nbytes // layers, ((x, y + n, 0), (width, 1, 1))) for n in range(layers)
+        ]
+
+    def transfer_steps(
+        self, layout: Layout, host: CData, upward: bool, blocking: bool = False
+    ) -> list[Step]:
         function = lib.clEnqueueWriteImage if upward else lib.clEnqueueReadImage
-        return [(function, (self.handle, False, *self.box(layout), 0, 0, host))]
+        return [(function, (self.handle, blocking, *self.box(layout), 0, 0, host))]
 
     def fill_steps(self, layout: Layout, item: bytes) -> list[Step] | None:
         order, kind = self.format
@@ -99,8 +111,13 @@ class ImageStorage(Storage):
         if not source.is_image:
             if not origin.contiguous or self.parent is source:
                 return None
-            places = (source.handle, self.handle, origin.offset, corner, region)
-            return [(lib.clEnqueueCopyBufferToImage, places)]
+            return [
+                (
+                    lib.clEnqueueCopyBufferToImage,
+                    (source.handle, self.handle, origin.offset + at, *box),
+                )
+                for at, box in self.linear_boxes(layout)
+            ]
         start, extent = source.box(origin)
         if source.usage is self.usage or (source.kind, extent) != (self.kind, region):
             return None

@@ -1,11 +1,8 @@
 """Where the elements of an array, or of a view of one, lie in a block of memory."""
 
 import functools
-import itertools
 import math
-import operator
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -125,44 +122,3 @@ def dense_layout(shape: Any, dtype: Any) -> Layout:
     if type(dtype) is type or type(dtype) in _SCALAR_TYPES:
         return _cached_layout(shape if type(shape) is int else to_sizes(shape, "shape"), dtype)
     return _checked_layout(shape, dtype)
-
-
-class Side(NamedTuple):
-    """One end of a rectangular transfer."""
-
-    origin: tuple[int, int, int]
-    row_pitch: int
-    slice_pitch: int
-
-
-def _side(offset: int, row_pitch: int, slice_pitch: int) -> Side:
-    z, rest = divmod(offset, slice_pitch) if slice_pitch else (0, offset)
-    y, x = divmod(rest, row_pitch)
-    return Side((x, y, z), row_pitch, slice_pitch)
-
-
-def rectangles(a: Layout, b: Layout) -> Iterator[tuple[tuple[int, int, int], Side, Side]]:
-    """Regions that together pair each element of `a` with that of `b`, which has its shape."""
-    axes = [(a.dtype.itemsize, 1, 1)]  # length and the two strides, innermost first
-    for axis in zip(a.shape[::-1], a.strides[::-1], b.strides[::-1], strict=True):
-        length, step_a, step_b = axes[-1]
-        if axis[1:] == (length * step_a, length * step_b):
-            axes[-1] = (length * axis[0], step_a, step_b)
-        elif axis[0] > 1:
-            axes.append(axis)
-    (width, _, _), (rows, *row_pitches), *outer = [*axes, (1, axes[0][0], axes[0][0])]
-    slices, slice_pitches = 1, [0, 0]
-    if outer and outer[0][0] > 1:
-        pairs = zip(outer[0][1:], row_pitches, strict=True)
-        if all(big % small == 0 and big >= rows * small for big, small in pairs):
-            slices, *slice_pitches = outer.pop(0)
-    for index in itertools.product(*(range(axis[0]) for axis in outer)):
-        side_a, side_b = (
-            _side(
-                layout.offset + sum(map(operator.mul, index, (axis[end + 1] for axis in outer))),
-                row_pitches[end],
-                slice_pitches[end],
-            )
-            for end, layout in enumerate((a, b))
-        )
-        yield (width, rows, slices), side_a, side_b

@@ -27,6 +27,7 @@ from clcommons.runtime.resource import each, exclusively, finalise
 if TYPE_CHECKING:
     from clcommons.memory.array import DeviceArray
 
+_PIN_ABOVE = transfer.NON_BLOCKING_LIMIT
 _WRITES = {"r": False, "w": True, "rw": True}
 _UNMAP_LABEL: Label = (CommandType.UNMAP_MEM_OBJECT, 0)
 
@@ -83,12 +84,14 @@ class Mapping:
                 self._ready = self._map_in_place(address, waits, order, label)
         else:
             layout, site = layout.dense(), lane.site
-            is_pinnable = site.discrete and layout.nbytes <= site.pinned_pool.limit
+            is_pinnable = site.discrete and _PIN_ABOVE < layout.nbytes <= site.pinned_pool.limit
             copy = (
                 pinned_array(site, layout) if is_pinnable else np.empty(layout.shape, layout.dtype)
             )
-            access = self._access(False)
-            self._ready = transfer.start(lane, access, self.layout, copy, waits, order, label)
+            is_due = order != FREE and not waits
+            if not (is_due and transfer.at_once(storage, self.layout, copy, False, lane)):
+                access = self._access(False)
+                self._ready = transfer.start(lane, access, self.layout, copy, waits, order, label)
             address, keep, self.copy = address_of(ffi.from_buffer(copy)), copy, copy
         anchor = MappedAnchor(address, layout, self, keep, memory)
         array = anchor.array(layout)
@@ -146,11 +149,15 @@ class Mapping:
 
     def _give_back(self, lane: Lane, waits: list[Completion], wants_event: bool) -> Any:
         ready, access = self._ready, self._access(self.writes)
-        if ready is not None and not ready.outcome:
-            waits = [*waits, ready] if ready.outcome is None else waits
+        if ready is not None and ready.outcome is None:
+            waits = [*waits, ready]
+        if ready is None or not ready.outcome:
             if self._unmap is not None:
                 return lane.submit([self._unmap], [access], waits, FREE, EVENT, _UNMAP_LABEL)
             if self.copy is not None and self.writes:
+                is_due = not (waits or wants_event) and self.layout.nbytes <= _PIN_ABOVE
+                if is_due and transfer.at_once(self.storage, self.layout, self.copy, True, lane):
+                    return None
                 label = (CommandType.UNMAP_MEM_OBJECT, self.layout.nbytes)
                 return transfer.start(lane, access, self.layout, self.copy, waits, FREE, label)
         return lane.submit(MARKER, (), waits, FREE, EVENT, _UNMAP_LABEL) if wants_event else None

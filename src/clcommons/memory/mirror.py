@@ -63,7 +63,7 @@ def shared_storage(site: Site, array: Array, flags: int) -> Storage:
         storage = new_storage(site, layout, flags, host)
     else:
         storage = new_storage(site, layout, flags, None)
-        storage.back_with(host)
         storage.mirror = Mirror(storage.handle, host)
+        storage.back_with(host)
     storage.frozen = not array.flags.writeable
     return storage

@@ -48,7 +48,7 @@ def _attempt(lane: Lane, memory: CData, offset: int, host: Array, upward: bool) 
     site, nbytes, pointer = lane.site, host.nbytes, ffi.from_buffer(host)
     threads = max(min(MAX_THREADS, _usable_cpus(), nbytes // MIN_SHARE), 1)
     share = min(-(-nbytes // (threads * 4096)) * 4096, MAX_SHARE)
-    half = min(HALF, max(share // 4, 1 << 18))
+    half = min(HALF, max(share // 2, 1 << 18))
     starts = collections.deque(range(0, nbytes, share))
     move = lib.clc_staged_write if upward else lib.clc_staged_read
     failures: list[int] = []
@@ -63,6 +63,7 @@ def _attempt(lane: Lane, memory: CData, offset: int, host: Array, upward: bool) 
                 starts.clear()
 
     blocks: list[PinnedBlock] = []
+    under_way: list[_thread.LockType] = []
     try:
         with site.lock:
             queues = [site.own_lane(("staging", n), lane.device).handle for n in range(threads)]
@@ -70,11 +71,11 @@ def _attempt(lane: Lane, memory: CData, offset: int, host: Array, upward: bool) 
                 blocks.append(pinned_block(site, 2 * HALF))
                 blocks[-1].hold()
         for helper, queue, block in zip(_helpers, queues[1:], blocks[1:], strict=False):
-            helper.post(functools.partial(work, queue, block))
+            under_way.append(helper.start(functools.partial(work, queue, block)))
         work(queues[0], blocks[0])
     finally:
         starts.clear()
-        _join(_helpers[: threads - 1])
+        _join(under_way)
         with site.lock:
             each(PinnedBlock.drop, blocks)
     return failures[0] if failures else 0
@@ -88,11 +89,12 @@ def _taken_from(starts: collections.deque[int]) -> Iterator[int]:
             return
 
 
-def _join(helpers: list[Worker]) -> None:
+def _join(under_way: list[_thread.LockType]) -> None:
     """Wait out the helpers' last shares, even through Ctrl-C: they are in the caller's memory."""
     try:
-        for helper in helpers:
-            helper.drain()
+        for done in under_way:
+            with done:
+                pass
     except BaseException:
-        _join(helpers)
+        _join(under_way)
         raise

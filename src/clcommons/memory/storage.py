@@ -46,8 +46,8 @@ class Storage(Resident):
     """
 
     __slots__ = (
-        "_loan", "age", "argument", "capacity", "flags", "frozen", "host", "key", "layout", "life",
-        "maps", "mirror", "root", "tickets", "usage", "windows",
+        "_is_destroyed", "_loan", "age", "argument", "capacity", "flags", "frozen", "host", "key", "layout", "life",
+        "maps", "mirror", "must_outlast_work", "root", "tickets", "usage", "windows",
     )  # fmt: skip
     retain_call = lib.clRetainMemObject
     release_call = lib.clReleaseMemObject
@@ -69,7 +69,7 @@ class Storage(Resident):
         self.tickets: dict[Lane, Any] = {}
         self.host: Array | None = None
         self.mirror: Any = None
-        self.frozen = False
+        self.frozen = self.must_outlast_work = self._is_destroyed = False
         self.key = self.age = self.life = 0
         self._loan: weakref.ref[Loan] | None = None
 
@@ -81,6 +81,7 @@ class Storage(Resident):
             self.destroy()
             raise
         self.host = host
+        self.must_outlast_work = not self.site.coherent or self.mirror is not None
 
     def claim(self, lane: Lane, start: int, stop: int, writes: bool, plain: bool) -> Sequence[Lane]:
         return self.usage.claim(lane, start, stop, writes, plain)
@@ -96,8 +97,10 @@ class Storage(Resident):
             self._loan = weakref.ref(loan)
         return loan
 
-    def transfer_steps(self, layout: Layout, host: CData, upward: bool) -> list[Step]:
-        return commands.transfer(self.handle, layout, host, upward)
+    def transfer_steps(
+        self, layout: Layout, host: CData, upward: bool, blocking: bool = False
+    ) -> list[Step]:
+        return commands.transfer(self, layout, host, upward, blocking)
 
     def fill_steps(self, layout: Layout, item: bytes) -> list[Step] | None:
         """The steps of a fill, or `None` if it must go through a packed block."""
@@ -108,8 +111,13 @@ class Storage(Resident):
         if source.is_image:
             if not layout.contiguous or source.parent is self:
                 return None
-            places = (source.handle, self.handle, *source.box(origin), layout.offset)
-            return [(lib.clEnqueueCopyImageToBuffer, places)]
+            return [
+                (
+                    lib.clEnqueueCopyImageToBuffer,
+                    (source.handle, self.handle, *box, layout.offset + at),
+                )
+                for at, box in source.linear_boxes(origin)
+            ]
         if source.root[0] == self.root[0]:
             is_apart = source is self and not layout.overlaps(origin)
             if not (is_apart and layout.contiguous and origin.contiguous):
@@ -117,7 +125,7 @@ class Storage(Resident):
         is_alike = (layout.shape, layout.dtype) == (origin.shape, origin.dtype)
         if not (is_alike or layout.contiguous or origin.contiguous):
             return None
-        return commands.copy(source.handle, origin, self.handle, layout)
+        return commands.copy(source, origin, self, layout)
 
     def map_step(self, layout: Layout, flags: int, address: int) -> Step:
         span = (self.handle, False, flags, layout.offset, layout.stop - layout.offset)
@@ -162,7 +170,7 @@ class Storage(Resident):
 
     def retire(self) -> None:
         if not self.key or self.exported or (self._loan is not None and self._loan() is not None):
-            self.destroy()
+            self._destroy_when_unused()
             return
         self.life += 1
         self.usage.owed = True
@@ -172,7 +180,16 @@ class Storage(Resident):
         finally:
             self.site.pool.put(self)
 
+    def _destroy_when_unused(self) -> None:
+        # NVIDIA's driver reports the destruction before commands have done with the host's memory.
+        if self.must_outlast_work:
+            self.must_outlast_work = False
+            self.site.outlast(self)
+        if not self.holds and not self._is_destroyed:
+            self.destroy()
+
     def destroy(self) -> None:
+        self._is_destroyed = True
         if self.mirror is not None:
             self.mirror.close()
         self.host = self.mirror = None

@@ -45,7 +45,8 @@ class SVMStorage(Storage):
             raise
         super().__init__(handle, site, layout, flags)
         self.address = address_of(self.pointer)
-        self._is_drained = self._is_freed = False
+        # clSVMFree does not wait, and any kernel may have reached the block through a pointer.
+        self.must_outlast_work = True
         if site.unified or grain:
             self.host = np.asarray(Anchor(self.address, nbytes, None))
 
@@ -60,17 +61,11 @@ class SVMStorage(Storage):
         super().forget()
         KNOWN.pop(self.pointer, None)
 
-    def retire(self) -> None:
-        # clSVMFree does not wait, and any kernel may have reached the block through a pointer.
-        if not self._is_drained:
-            self._is_drained = True
-            self.site.outlast(self)
-        if not self.holds and not self._is_freed:
-            self._is_freed = True
-            try:
-                self.destroy()
-            finally:
-                self.give_back(lib.clSVMFree, self.site.handle, self.pointer)
+    def destroy(self) -> None:
+        try:
+            super().destroy()
+        finally:
+            self.give_back(lib.clSVMFree, self.site.handle, self.pointer)
 
 
 def _allocate(site: Site, layout: Layout, flags: int) -> SVMStorage:

@@ -9,7 +9,7 @@ from clcommons.enums import CommandType
 from clcommons.errors import Error
 from clcommons.memory import staging
 from clcommons.memory.layout import Layout
-from clcommons.memory.pinning import is_pinned, pinned_block
+from clcommons.memory.pinning import PinnedBlock, is_pinned, pinned_block
 from clcommons.memory.storage import Storage
 from clcommons.raw import ffi, lib
 from clcommons.runtime import dispatcher, workers
@@ -22,9 +22,10 @@ if TYPE_CHECKING:
 
 # NVIDIA's driver blocks in a larger transfer of ordinary memory until the queue has drained.
 NON_BLOCKING_LIMIT = 1 << 15
-BOUNCE_LIMIT = 1 << 20
-STAGING_FROM = 2 << 20
-_COPY_LIMIT = 16 << 20  # copied under the lock, and without a look for Ctrl-C
+# Of a read and of a write. Between the two sizes, the driver's own copy is the quickest.
+BOUNCE_LIMIT = (1 << 20, 1 << 16)
+STAGING_FROM = (2 << 20, 8 << 20)
+_AT_ONCE_LIMIT = 16 << 20  # under the lock, and without a look for Ctrl-C
 
 _KINDS = {
     (False, True): (CommandType.READ_BUFFER, CommandType.WRITE_BUFFER),
@@ -53,39 +54,66 @@ def _submit(
     return completion
 
 
-def is_settled(storage: Storage, lane: Lane) -> bool:
-    """Whether the host may go straight to the memory of `storage`, with no command at all."""
+def _is_idle(storage: Storage, lane: Lane) -> bool:
+    """Whether nothing that a transfer must follow is under way, and nobody wants to time it."""
     return (
-        storage.site.coherent
-        and storage.host is not None
+        lane.direct is not None
+        and not (lane.busy or lane.exported or lane.has_timers or storage.exported)
         and storage.mirror is None
-        and not (lane.busy or lane.exported or storage.exported or lane.is_timed)
         and storage.usage.is_quiet()
     )
+
+
+def is_settled(storage: Storage, lane: Lane) -> bool:
+    """Whether the host may go straight to the memory of `storage`, with no command at all."""
+    return storage.site.coherent and storage.host is not None and _is_idle(storage, lane)
+
+
+def at_once(storage: Storage, layout: Layout, host: Array, upward: bool, lane: Lane) -> bool:
+    """Make a short transfer that waits for nothing, under the lock, without an event. Or decline."""
+    site, nbytes = storage.site, layout.nbytes
+    if not 0 < nbytes <= _AT_ONCE_LIMIT or not _is_idle(storage, lane):
+        return False
+    if site.coherent and storage.host is not None and layout.contiguous:
+        there = ffi.from_buffer(storage.host) + layout.offset
+        ffi.memmove(*((there, host) if upward else (host, there)), nbytes)
+    elif not site.discrete or _can_stage(storage, layout, upward, lane):
+        return False
+    elif nbytes > BOUNCE_LIMIT[upward] or (nbytes > NON_BLOCKING_LIMIT and is_pinned(host, site)):
+        lane.run_now(storage.transfer_steps(layout, ffi.from_buffer(host), upward, True))
+    else:
+        block = site.kept_objects.get("bounce") or site.keep(
+            "bounce", lambda: PinnedBlock(site, max(BOUNCE_LIMIT))
+        )
+        if upward:
+            ffi.memmove(block.pointer, host, nbytes)
+        lane.run_now(storage.transfer_steps(layout, block.pointer, upward, True))
+        if not upward:
+            ffi.memmove(host, block.pointer, nbytes)
+    return True
 
 
 def run(memory: "DeviceArray", host: Array, upward: bool, lane: Lane, events: Any) -> None:
     """A plain transfer, between `memory` and a packed array of its size."""
     storage, layout = memory._resource, memory._layout
-    site, nbytes = storage.site, layout.nbytes
+    with lane.lock:
+        memory._access(upward)
+        if not events and at_once(storage, layout, host, upward, lane):
+            return
     label = label_of(storage, layout, upward)
-    is_pageable = site.discrete and not is_pinned(host, site)
-    if is_pageable and layout.contiguous and nbytes <= BOUNCE_LIMIT:
-        _bounce(memory, host, upward, lane, events, label)
-        return
-    if is_pageable and nbytes > NON_BLOCKING_LIMIT:
-        with memory._held():
-            _await_turn(memory, upward, lane, events)
-            if _can_stage(storage, layout, lane):
-                staging.stage(lane, storage.handle, layout.offset, host, upward)
-                return
-        events = ()
+    if storage.site.discrete and not is_pinned(host, storage.site):
+        if layout.contiguous and layout.nbytes <= BOUNCE_LIMIT[upward]:
+            _bounce(memory, host, upward, lane, events, label)
+            return
+        if layout.nbytes > NON_BLOCKING_LIMIT:
+            with memory._held():
+                _await_turn(memory, upward, lane, events)
+                if _can_stage(storage, layout, upward, lane):
+                    staging.stage(lane, storage.handle, layout.offset, host, upward)
+                    return
+            events = ()
     with lane.lock:
         access, waits = memory._access(upward), lane.admit(events)
-        if layout.contiguous and nbytes <= _COPY_LIMIT and not waits and is_settled(storage, lane):
-            there = ffi.from_buffer(storage.host) + layout.offset
-            ffi.memmove(*((there, host) if upward else (host, there)), nbytes)
-            return
         done = _submit(lane, access, layout, ffi.from_buffer(host), waits, PLAIN, label)
         lane.flush_for(done)
     lane.wait_for(done)
@@ -102,11 +130,11 @@ def _await_turn(memory: "DeviceArray", upward: bool, lane: Lane, events: Any) ->
     lane.wait_for(turn)
 
 
-def _can_stage(storage: Storage, layout: Layout, lane: Lane) -> bool:
+def _can_stage(storage: Storage, layout: Layout, upward: bool, lane: Lane) -> bool:
     return (
-        storage.site.discrete
+        layout.nbytes >= STAGING_FROM[upward]
+        and storage.site.discrete
         and layout.contiguous
-        and layout.nbytes >= STAGING_FROM
         and not (storage.is_image or storage.mirror or lane.is_timed)
     )
 
@@ -209,7 +237,7 @@ class _Job:
 
     def _move(self) -> None:
         lane, storage, layout = self.lane, self.storage, self.layout
-        if _can_stage(storage, layout, lane) and not is_pinned(self.host, lane.site):
+        if _can_stage(storage, layout, self.upward, lane) and not is_pinned(self.host, lane.site):
             staging.stage(lane, storage.handle, layout.offset, self.host, self.upward)
             return
         with lane.lock:

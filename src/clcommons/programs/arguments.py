@@ -29,8 +29,8 @@ from clcommons.runtime.queue import Queue
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-# The lists that raw/launch.c reads, by index.
-FORM, TYPES, ACCEPTED, LAST = range(4)
+# A slot, as raw/launch.c reads it, is [form, types, accepted, the value last set].
+TYPES, ACCEPTED = 1, 2
 _FORM = struct.Struct("4i")
 _INTEGERS = {bool, int, *(np.dtype(code).type for code in "bBhHiIlLqQ")}
 _REALS = {*_INTEGERS, float, np.float16, np.float32, np.float64}
@@ -182,7 +182,8 @@ class ObjectRule(Rule):
         """Let the C launch take `value` on `lane` from now on, until its stamp is revoked."""
         stamp = self.stamp(value, lane)
         if stamp and (tickets := value._tickets) is not NO_TICKETS:
-            (tickets.get(lane) or remember(tickets, lane, {}))[self.slot[ACCEPTED]] = (
+            on_lane: dict[str, object] = tickets.get(lane) or remember(tickets, lane, {})
+            on_lane[self.slot[ACCEPTED]] = (
                 stamp,
                 argument,
             )
@@ -234,8 +235,8 @@ class MemoryRule(ObjectRule):
         if isinstance(value, Memory):
             ticket = value._tickets.get(lane, NO_TICKETS).get(self.slot[ACCEPTED])
             if not (ticket and ticket[0]) and value._resource.usage.is_quiet(lane):
-                storage, *use = self.attach(self.check(value), lane)  # type: ignore[misc]
-                storage.claim(lane, *use, False)
+                storage, start, stop, _ = self.attach(self.check(value), lane)  # type: ignore[misc]
+                storage.claim(lane, start, stop, self.writes, False)
                 self.issue_ticket(value, lane, self.argument(value))
 
     def stamp(self, value: Any, lane: Lane) -> list[bool]:

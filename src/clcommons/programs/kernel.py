@@ -127,9 +127,19 @@ class Kernel(Inhabitant[KernelState]):
         self._plans = resource.direct_plans
         return super()._adopt(resource)
 
+    @classmethod
+    def _of(cls, state: KernelState, lender: object) -> Self:
+        kernel = cls._blank()
+        kernel._plans = state.direct_plans
+        return kernel._adopt(state) if lender is None else kernel._borrow(state, lender)
+
     def _let_go(self) -> None:
         self._plans = {}
         super()._let_go()
+
+    def _end_view(self) -> None:
+        with self._resource.lock:
+            self._plans = {}
 
     @classmethod
     def _import(cls, handle: CData) -> Handle[Any]:
@@ -176,12 +186,11 @@ class Kernel(Inhabitant[KernelState]):
         wait_for: WaitFor = (),
     ) -> Event[None]:
         """Launch the kernel, and return its event."""
-        event: Event[None]
-        event = self._launch(global_size, args, local_size, offset, queue, wait_for, FREE)
-        return event
+        made = self._launch(global_size, args, local_size, offset, queue, wait_for, FREE)
+        return cast(Event[None], made)
 
     def _lane_for(self, queue: Queue | None) -> Lane:
-        return self._resource.site.lane(queue)
+        return self._live().site.lane(queue)
 
     def _launch(
         self,
@@ -199,7 +208,16 @@ class Kernel(Inhabitant[KernelState]):
             waits = lane.admit(events)
             if all(map(is_issuable, waits)):
                 listed = wait_bytes(lane.wait_list(waits)) if waits else b""
-                launch = (self, lane, listed, order == FREE, local_size, offset, global_size, *args)
+                launch: Any = (
+                    self,
+                    lane,
+                    listed,
+                    order == FREE,
+                    local_size,
+                    offset,
+                    global_size,
+                    *args,
+                )
                 made = _native.launch_after(*launch) if waits else NotImplemented
                 if made is NotImplemented and self._live().renew_tickets(lane, args):
                     made = _native.launch_after(*launch)

@@ -13,7 +13,7 @@ from clcommons.enums import CommandType
 from clcommons.errors import Error, error_for
 from clcommons.memory.svm import SVM
 from clcommons.programs import worksize
-from clcommons.programs.arguments import LAST, MemoryRule, ObjectRule, Rule, rule_by_trial, rule_for
+from clcommons.programs.arguments import MemoryRule, ObjectRule, Rule, rule_by_trial, rule_for
 from clcommons.programs.signature import read_parameters
 from clcommons.programs.state import ProgramState
 from clcommons.programs.worksize import WorkSize
@@ -28,6 +28,7 @@ from clcommons.runtime.site import Resident
 if not lib.clc_add_launch_functions():
     raise ImportError("the launch functions could not be added to clcommons._native")
 
+_ATTEMPTS = 100
 _TOO_MANY_ITEMS = (lib.CL_INVALID_WORK_GROUP_SIZE, lib.CL_OUT_OF_RESOURCES)
 
 
@@ -170,16 +171,18 @@ class KernelState(Resident):
         indirect = [ffi.cast("void *", block.address) for block in self.indirect_svm]
 
         def step(queue: CData, count: int, waits: Sequence[CData], event: CData) -> int:
-            for slot in plan.slots if self.exported else ():
-                slot[LAST] = None
             if indirect:
                 table, key = ffi.new("void *[]", indirect), lib.CL_KERNEL_EXEC_INFO_SVM_PTRS
                 call(lib.clSetKernelExecInfo, self.handle, key, ffi.sizeof(table), table)
             sizes, local, offset = work
             listed = wait_bytes(waits) if count else None
-            status, index, made = _native.launch_prepared(
-                plan, address_of(queue), values, sizes, local, offset, listed, bool(event)
-            )
+            # When memory is destroyed, on any thread, NVIDIA's driver unsets where it once stood.
+            for _ in range(_ATTEMPTS):
+                status, index, made = _native.launch_prepared(
+                    plan, address_of(queue), values, sizes, local, offset, listed, bool(event)
+                )
+                if status != lib.CL_INVALID_KERNEL_ARGS:
+                    break
             if status:
                 self._explain(status, index, plan, work)
             elif event:
@@ -204,6 +207,7 @@ class KernelState(Resident):
 
     def destroy(self) -> None:
         self.indirect_svm = ()
+        self.direct_plans.clear()
         super().destroy()
 
 

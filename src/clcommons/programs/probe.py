@@ -64,7 +64,8 @@ def _run(site: Site, units: Sequence[Unit], appendix: str, nbytes: int) -> bytes
             stack.callback(site.give_back, release, handle)
             return handle
 
-        parts, translate = [], compiler.build if len(units) == 1 else compiler.compile_only
+        parts: list[CData] = []
+        translate = compiler.build if len(units) == 1 else compiler.compile_only
         for source, options in units:
             text = source.text + ("" if parts else appendix)
             parts.append(own(compiler.from_text(site, text), lib.clReleaseProgram))

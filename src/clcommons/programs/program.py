@@ -166,19 +166,19 @@ class Program(Inhabitant[ProgramState]):
         defines: Defines = None,
         context: Context | None = None,
     ) -> Self:
-        """A new owner of a program that is built once for each context, and kept as long as it.
+        """A program that is built once for each context, and lent for as long as that lasts.
 
-        This is for libraries, which then need no cache of their own and leave nothing behind.
+        This is for libraries: neither it nor its kernels need a release, or keep the context alive.
         """
         context = chosen_context(context)
         texts = tuple(sources.define_texts(defines).items()) if defines else ()
         key = ("program", expect(source, str, "source"), _option_text(options), texts)
-        with context._resource.lock:
-            if (state := context._live().kept_objects.get(key)) is not None:
-                return cls._blank()._adopt(state)
-        built = cls(source, options=options, defines=defines, context=context)
-        with built, built._resource.lock:
-            return cls._blank()._adopt(built._resource.site.keep(key, built._live))
+        if key not in context._live().kept_objects:
+            with cls(source, options=options, defines=defines, context=context) as built:
+                context._resource.keep(key, built._live)
+        program = cls._blank()
+        program._kernels, program._retired = {}, []
+        return program._borrow(context._live().kept_objects[key], context._resource.lender)
 
     @classmethod
     def from_binaries(
@@ -355,6 +355,8 @@ class Program(Inhabitant[ProgramState]):
     def _prepare(self, options: Options | None, headers: Mapping[str, str] | None) -> None:
         """Take new options. OpenCL cannot rebuild under a kernel, so source gets a new program."""
         old = self._live()
+        if old.kept:
+            raise ValueError("a shared Program cannot be built again")
         text = old.options if options is None else _option_text(options)
         source = old.recipe and old.recipe.assemble(text, headers)
         if source is None or (old.is_pristine and source == old.source):
@@ -435,7 +437,9 @@ class Program(Inhabitant[ProgramState]):
             with self._resource.lock:
                 state, kernel = self._live(), self._kernels.get(name)
                 if kernel is None or kernel._released:
-                    kernel = self._kernels[name] = Kernel._blank()._adopt(_kept_kernel(state, name))
+                    kernel = self._kernels[name] = Kernel._of(
+                        _kept_kernel(state, name), self._owner
+                    )
         return kernel
 
     def __iter__(self) -> Iterator[str]:

@@ -344,7 +344,8 @@ static PyObject *launch_after(PyObject *module, PyObject *const *given, Py_ssize
     return try_launch(given[WRAPPER], given[LANE], &l);
 }
 
-/* For what Python has checked. Returns the status, the refused argument or -1, and the event. */
+/* For what Python has checked. It skips no argument, since the driver may have lost one. Returns
+ * the status, the refused argument or -1, and the event. */
 static PyObject *launch_prepared(PyObject *module, PyObject *const *given, Py_ssize_t count) {
     enum { PLAN, QUEUE, VALUES, GLOBAL_SIZE, LOCAL_SIZE, OFFSET, WAITS, WANTS_EVENT, COUNT };
     struct geometry g;
@@ -353,8 +354,9 @@ static PyObject *launch_prepared(PyObject *module, PyObject *const *given, Py_ss
     cl_kernel kernel = PyLong_AsVoidPtr(PyTuple_GetItem(given[PLAN], PLAN_KERNEL));
     PyObject *slots = PyTuple_GetItem(given[PLAN], PLAN_SLOTS);
     for (int i = 0; i < PyTuple_Size(slots); i++) {
-        cl_int status =
-            set_prepared(kernel, i, PyTuple_GetItem(slots, i), PyTuple_GetItem(given[VALUES], i));
+        PyObject *slot = PyTuple_GetItem(slots, i);
+        remember(slot, Py_None);
+        cl_int status = set_prepared(kernel, i, slot, PyTuple_GetItem(given[VALUES], i));
         if (status) return Py_BuildValue("iii", status, i, 0);
     }
     cl_event event = NULL;

@@ -97,6 +97,14 @@ class Completion(Resource):
                 first_time = False
         return status
 
+    def duplicate(self) -> "Completion":
+        """Another state over the same events, with references of its own."""
+        twin = Completion(self.last, self.site, self.lane)
+        call(lib.clRetainEvent, self.last)
+        if self.first is not None and not lib.clRetainEvent(self.first):
+            twin.first = self.first
+        return twin
+
     def failure(self) -> Error:
         name = "user event" if self.by_user else f"{self.kind.name.lower()} command"
         return error_for(self.outcome or 0, "clWaitForEvents", f"the {name}")
@@ -157,6 +165,7 @@ class Pending(Completion):
 
     def _settled(self, status: int) -> None:
         self.outcome = status
+        dispatcher.IN_USE.pop(self, None)
         self._announce()
         self.site.advance()
 

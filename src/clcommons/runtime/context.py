@@ -184,6 +184,15 @@ class Inhabitant(Handle[R]):
 
     __slots__ = ()
 
+    @property
+    def context_cache(self) -> dict[Any, Any]:
+        """A dict that lasts as long as this object's context, for libraries to keep things in.
+
+        Keep plain values and what `Program.shared` lends. An owner here would never be released.
+        """
+        cache: dict[Any, Any] = self._live().site.cache  # type: ignore[attr-defined]
+        return cache
+
     @staticmethod
     def _context_query() -> Query[Context]:
         return Query(_context_of)

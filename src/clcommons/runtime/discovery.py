@@ -4,7 +4,7 @@ import os
 import re
 
 from clcommons.enums import DeviceType, Named, member
-from clcommons.errors import NoDeviceError
+from clcommons.errors import Error, NoDeviceError
 from clcommons.raw import lib, loader
 from clcommons.raw.calls import listing
 from clcommons.runtime import scopes
@@ -16,8 +16,10 @@ from clcommons.runtime.platform import Platform, platforms
 def _devices_of(platform: Platform, kind: DeviceType) -> list[Device]:
     try:
         handles = listing(lib.clGetDeviceIDs, "cl_device_id", platform._resource.handle, kind)
-    except NoDeviceError:
-        return []
+    except Error as error:
+        if error.code in (lib.CL_DEVICE_NOT_FOUND, lib.CL_INVALID_DEVICE_TYPE):  # NVIDIA: custom
+            return []
+        raise
     return [Device._permanent(handle) for handle in handles]
 
 

@@ -55,7 +55,7 @@ class Handle(Queryable, Generic[R]):
         LIVE[id(self)] = (type(self), resource, Origin() if trackers else None)
         return self
 
-    def _borrow(self, resource: R, owner: "Handle[Any]") -> Self:
+    def _borrow(self, resource: R, owner: Any) -> Self:
         """Stand for `resource` for as long as `owner`, which keeps it alive, is not released."""
         self._resource = resource
         self._owner = owner if owner._owner is None else owner._owner
@@ -82,7 +82,7 @@ class Handle(Queryable, Generic[R]):
         if self._released:
             raise ReleasedError(f"this {type(self).__name__} has been released")
         if self._owner is not None and self._owner._released:
-            owner = type(self._owner).__name__
+            owner = type(self._owner).__name__ if isinstance(self._owner, Handle) else "Context"
             raise ReleasedError(
                 f"this {type(self).__name__} is of a {owner} that has been released"
             )

@@ -30,7 +30,7 @@ MARKER_LABEL: Label = (CommandType.MARKER, 0)
 NO_EVENT, EVENT, HOST_EVENT = range(3)
 
 observers: list[Callable[[Completion, Label], object]] = []
-"""While there are any, each is shown the timed events of every command, and may retain them."""
+"""While there are any, each is shown the timed events of every command, and may duplicate them."""
 
 
 Access: TypeAlias = tuple[Resource, int, int, bool]
@@ -52,7 +52,7 @@ class Lane(Resource):
     """
 
     __slots__ = (
-        "_fenced", "_has_timers", "_timed", "backlog", "busy", "closed", "device", "direct", "in_order",
+        "_fenced", "_timed", "backlog", "busy", "closed", "device", "direct", "has_timers", "in_order",
         "locking", "properties", "site",
     )  # fmt: skip
     retain_call = lib.clRetainCommandQueue
@@ -65,7 +65,7 @@ class Lane(Resource):
         self.locking = self.lock.acquire, self.lock.release  # for the C launch
         self.properties = QueueProperties(properties)
         self.in_order = QueueProperties.OUT_OF_ORDER_EXEC_MODE_ENABLE not in self.properties
-        self._has_timers = QueueProperties.PROFILING_ENABLE in self.properties
+        self.has_timers = QueueProperties.PROFILING_ENABLE in self.properties
         self.busy: Any = False
         self.closed = self._fenced = False
         self.backlog = Backlog(self)
@@ -82,7 +82,7 @@ class Lane(Resource):
 
     @property
     def is_timed(self) -> bool:
-        return bool(observers) or self._has_timers
+        return bool(observers) or self.has_timers
 
     def admit(self, events: Any) -> list[Completion]:
         """Check that a user's command may go here, and give the states of its wait list."""
@@ -144,13 +144,14 @@ class Lane(Resource):
     ) -> Completion | None:
         """Hand steps to the driver. The event that comes back has no hold."""
         events = self.wait_list(waits) if waits else ()
+        watching = observers and label[1] and observers.copy()  # another thread may change them
         self.busy = True
         if not self.in_order:
             if self._fenced or order == PLAIN:
                 call(lib.clEnqueueBarrierWithWaitList, self.handle, 0, NULL, NULL)
             self._fenced = order == PLAIN
         try:
-            if observers and label[1]:
+            if watching:
                 completion = self._issue_timed(steps, events)
             elif len(steps) == 1:
                 last = self._run(self.handle, steps[0], events, event)
@@ -168,8 +169,8 @@ class Lane(Resource):
         completion.kind = label[0]
         if (self.in_order or order & FOLLOWS) and not self.backlog.commands:
             self.busy = completion.last
-        if observers and label[1]:
-            for observer in observers:
+        if watching:
+            for observer in watching:
                 observer(completion, label)
             if not event:
                 completion.destroy()
@@ -186,6 +187,11 @@ class Lane(Resource):
         if status:
             raise error_for(status, function.__name__)
         return made[0] if event else None
+
+    def run_now(self, steps: Sequence[Step]) -> None:
+        """Run blocking steps on a lane that is idle, and so leave it idle."""
+        for step in steps:
+            self._run(self.handle, step, (), NO_EVENT)
 
     def _issue_all(
         self, queue: CData, steps: Sequence[Step], events: Sequence[CData], event: int
@@ -209,7 +215,7 @@ class Lane(Resource):
 
     def _issue_timed(self, steps: Sequence[Step], events: Sequence[CData]) -> Completion | None:
         """Run steps on a queue that has timers, in their place in this one."""
-        if self._has_timers:
+        if self.has_timers:
             return self._issue_all(self.handle, steps, events, EVENT)
         if self._timed is None:
             self._timed = make_queue(self.site, self.device, lib.CL_QUEUE_PROFILING_ENABLE)
@@ -233,15 +239,18 @@ class Lane(Resource):
         if self.backlog.commands and not self.site.is_gated():
             mark: Completion = self.submit(MARKER, (), [], FOLLOWS, EVENT, MARKER_LABEL)
             return mark
+        return self._mark_issued()
+
+    def _mark_issued(self) -> Completion:
         issued = self.issue(MARKER, [], FOLLOWS, EVENT, MARKER_LABEL)
         assert issued is not None
         issued.hold()
         return issued
 
     def linger(self, keep: object = None, then: Callable[[], object] | None = None) -> None:
-        """Keep this lane and `keep` until the work here has ended, and call `then`."""
+        """Keep this lane and `keep` until the driver's work here has ended, and call `then`."""
         try:
-            mark = self.mark()
+            mark = self._mark_issued()
         except Error:
             lib.clFinish(self.handle)  # the only way left to know
             self.busy = bool(self.backlog.commands)

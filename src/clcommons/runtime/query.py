@@ -1,7 +1,6 @@
 """Info queries. One line declares a typed attribute and its `info` key."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 from enum import IntEnum, IntFlag
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
@@ -67,11 +66,11 @@ def _version(packed: int) -> tuple[int, int, int]:
     return (*divmod(rest, 1 << lib.CL_VERSION_MINOR_BITS), patch)
 
 
-@functools.cache
 def known(kind: type[E], value: int) -> E:
     """The member of `kind`, or the bare number where an extension has added one."""
     try:
-        return kind(value)
+        members = kind._value2member_map_  # several times quicker than the call
+        return members[value] if value in members else kind(value)  # type: ignore[return-value]
     except ValueError:
         return value  # type: ignore[return-value]
 

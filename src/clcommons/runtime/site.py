@@ -29,6 +29,13 @@ def is_discrete(device: "Device") -> bool:
     return not device.host_unified_memory and DeviceType.CPU not in device.type
 
 
+class Lender:
+    """Stands as the owner of wrappers that are good for as long as their context lasts."""
+
+    _owner = None
+    _released = False
+
+
 class Site(Resource):
     """A context. `devices` maps each device's handle to the root device whose limits it has."""
 
@@ -58,6 +65,8 @@ class Site(Resource):
         self.pinned_pool = Pool(GIB // 2)
         self.lanes: list[Lane] = []
         self.kept_objects: dict[object, Any] = {}
+        self.lender = Lender()
+        self.cache: dict[Any, Any] = {}
         self.default: Lane | None = None
         self.closed = self._advancing = False
 
@@ -164,7 +173,8 @@ class Site(Resource):
     def retire(self) -> None:
         self.outlast(self)
         if not self.holds and not self.closed:
-            self.closed = True
+            self.closed = self.lender._released = True
+            self.cache.clear()
             parts = [super(), *self.lanes, *self._kept_apart_from_lanes()]
             self.kept_objects.clear()
             try:

@@ -1,0 +1,63 @@
+"""Cutting a strided transfer into the rectangles that OpenCL's commands take."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+from clcommons.memory.layout import Layout
+
+Pair: TypeAlias = tuple[int, int]
+Axis: TypeAlias = tuple[int, Pair]  # a length, and its stride on each side
+
+
+class Rectangle(NamedTuple):
+    """Rows of `width` bytes, along up to two `axes`, innermost first. Without any it is one run."""
+
+    width: int
+    offsets: Pair
+    axes: list[Axis]
+
+    def arguments(self) -> tuple[object, ...]:
+        """The origins, the region and the pitches, as every Rect command has them."""
+        (rows, row_pitches), (slices, slice_pitches) = [*self.axes, (1, (0, 0))][:2]
+        origins, pitches = [], []
+        for offset, row, plane in zip(self.offsets, row_pitches, slice_pitches, strict=True):
+            z, rest = divmod(offset, plane) if plane else (0, offset)
+            origins.append((rest % row, rest // row, z))
+            pitches += [row, plane]
+        return *origins, (self.width, rows, slices), *pitches
+
+
+def rectangles(a: Layout, b: Layout, capacities: Pair) -> Iterator[Rectangle]:
+    """Pair each element of `a` with that of `b`, which has its shape, in blocks of these sizes."""
+    axes: list[Axis] = [(a.dtype.itemsize, (1, 1))]
+    for length, *strides in zip(a.shape[::-1], a.strides[::-1], b.strides[::-1], strict=True):
+        inner, steps = axes[-1]
+        if strides == [inner * step for step in steps]:
+            axes[-1] = (inner * length, steps)
+        elif length > 1:
+            axes.append((length, (strides[0], strides[1])))
+    return _cut(Rectangle(axes[0][0], (a.offset, b.offset), axes[1:]), capacities)
+
+
+def _cut(whole: Rectangle, capacities: Pair) -> Iterator[Rectangle]:
+    width, offsets, axes = whole
+    if not axes:
+        yield whole
+        return
+    *inner, (length, strides) = axes
+    taken = 0
+    if not inner or (len(inner) == 1 and _are_pitches(inner[0], strides)):
+        # NVIDIA's driver wants the padding after the last row to lie within the buffer too.
+        taken = min(
+            length, *((c - o) // s for c, o, s in zip(capacities, offsets, strides, strict=True))
+        )
+    if taken > 1:
+        yield Rectangle(width, offsets, [*inner, (taken, strides)])
+    for index in range(taken if taken > 1 else 0, length):
+        start = offsets[0] + index * strides[0], offsets[1] + index * strides[1]
+        yield from _cut(Rectangle(width, start, inner), capacities)
+
+
+def _are_pitches(rows: Axis, planes: Pair) -> bool:
+    pairs = zip(rows[1], planes, strict=True)
+    return all(not plane % row and plane >= rows[0] * row for row, plane in pairs)

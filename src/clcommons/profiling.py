@@ -1,0 +1,181 @@
+"""A timeline of commands: `with cl.profile() as report`."""
+
+import collections
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from clcommons.enums import CommandType
+from clcommons.errors import Error
+from clcommons.raw import lib
+from clcommons.runtime import lane as lanes
+from clcommons.runtime.completion import Completion
+from clcommons.runtime.event import profile_of
+from clcommons.runtime.lane import Label, Lane
+from clcommons.runtime.site import sites
+
+_TIDY_EVERY = 1024
+
+
+class Command(NamedTuple):
+    """One command. Its times are in nanoseconds of its device's clock."""
+
+    name: str
+    type: CommandType
+    nbytes: int
+    device: str
+    queue: int
+    start: int
+    end: int
+
+
+class Report:
+    """The commands of a `profile()` scope. It fills when the scope ends; print it for a summary."""
+
+    def __init__(self) -> None:
+        self.commands: list[Command] = []
+        self._running: collections.deque[tuple[Completion, Label]] = collections.deque()
+        self._queues: dict[Lane, int] = {}
+        self._count = itertools.count(1)
+
+    def _observe(self, issued: Completion, label: Label) -> None:
+        own = issued.duplicate()
+        own.hold()
+        self._running.append((own, label))
+        if not next(self._count) % _TIDY_EVERY:  # or a long run would hold every event
+            for _ in range(len(self._running)):
+                entry = self._running.popleft()
+                if entry[0].lock is issued.lock and entry[0].poll() <= 0:
+                    self._record(*entry)
+                else:
+                    self._running.append(entry)
+
+    def _record(self, done: Completion, label: Label) -> None:
+        (kind, subject), lane = label, done.lane
+        assert lane is not None
+        with done.lock:
+            try:
+                if done.outcome == lib.CL_COMPLETE:
+                    times = profile_of(done.site, done.first, done.last)
+                    name, nbytes = (
+                        (subject, 0) if isinstance(subject, str) else (kind.name.lower(), subject)
+                    )
+                    device = done.site.devices[lane.device].name.strip()
+                    queue = self._queues.setdefault(lane, len(self._queues))
+                    self.commands.append(
+                        Command(name, kind, nbytes, device, queue, times.start, times.end)
+                    )
+            finally:
+                done.drop()
+
+    def _collect(self, waits: bool) -> None:
+        while self._running:
+            done, label = self._running.popleft()
+            try:
+                if waits:
+                    with done.lock:
+                        done.flush()
+                        done.hold()
+                    done.wait_and_drop()
+            except Error:
+                pass  # a command that failed has no times, and is reported where it is waited for
+            except BaseException:
+                self._collect(False)
+                raise
+            finally:
+                self._record(done, label)
+        self.commands.sort(key=lambda command: (command.device, command.start))
+
+    def __str__(self) -> str:
+        groups = collections.defaultdict(list)
+        for command in self.commands:
+            groups[command.name, command.type].append(command)
+        totals = {key: sum(c.end - c.start for c in group) for key, group in groups.items()}
+        width = max(map(len, ["command", *(name for name, _ in groups)]))
+        lines = [
+            f"{'command':{width}}  {'calls':>7}  {'total ms':>10}  {'mean us':>10}  {'GB/s':>8}"
+        ]
+        for key, total in sorted(totals.items(), key=lambda item: -item[1]):
+            calls, nbytes = len(groups[key]), sum(command.nbytes for command in groups[key])
+            rate = f"{nbytes / total:8.1f}" if nbytes and total else ""
+            lines.append(
+                f"{key[0]:{width}}  {calls:7}  {total / 1e6:10.3f}  {total / calls / 1e3:10.1f}  {rate}".rstrip()
+            )
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a trace in Chrome's JSON format, which Perfetto opens. Each device starts at 0."""
+        import json
+
+        events: list[dict[str, object]] = []
+        for process, (device, group) in enumerate(
+            itertools.groupby(self.commands, lambda c: c.device), 1
+        ):
+            commands = list(group)
+            events.append(
+                {"ph": "M", "name": "process_name", "pid": process, "args": {"name": device}}
+            )
+            tracks: dict[tuple[int, int], int] = {}
+            ends: dict[int, int] = {}
+            for command in commands:
+                # Slices on one track may not overlap, and an out-of-order queue's commands do.
+                for row in itertools.count():
+                    track = tracks.setdefault((command.queue, row), len(tracks) + 1)
+                    if ends.get(track, 0) <= command.start:
+                        break
+                ends[track] = command.end
+                events.append({
+                    "ph": "X", "name": command.name, "cat": command.type.name.lower(),
+                    "pid": process, "tid": track, "args": {"bytes": command.nbytes},
+                    "ts": (command.start - commands[0].start) / 1e3,
+                    "dur": (command.end - command.start) / 1e3,
+                })  # fmt: skip
+            events += [
+                {
+                    "ph": "M",
+                    "name": "thread_name",
+                    "pid": process,
+                    "tid": track,
+                    "args": {"name": f"queue {queue}"},
+                }
+                for (queue, _), track in tracks.items()
+            ]
+        with open(path, "w", encoding="utf-8") as file:
+            json.dump({"traceEvents": events}, file)
+
+
+def _refresh_lanes() -> None:
+    for site in sites():
+        with site.lock:
+            for lane in site.lanes:
+                lane.refresh()
+
+
+@contextlib.contextmanager
+def profile() -> Iterator[Report]:
+    """Time every command that any thread sends to any queue in this scope, and wait for them.
+
+    Queues need not have `profiling=True`. Transfers take the driver's own route, since only that
+    has timers, so a large one can be slower than it is outside.
+
+    >>> with cl.profile() as report, cl.Buffer(1 << 20) as buffer:
+    ...     buffer.fill(0)
+    >>> [(command.name, command.nbytes) for command in report.commands]
+    [('fill_buffer', 1048576)]
+    """
+    report, waits = Report(), True
+    lanes.observers.append(report._observe)
+    try:
+        _refresh_lanes()
+        yield report
+    except KeyboardInterrupt:
+        waits = False
+        raise
+    finally:
+        lanes.observers.remove(report._observe)
+        _refresh_lanes()
+        report._collect(waits)
