@@ -19,12 +19,14 @@ def wrapper(result, name, parameters, arguments):
         body = f"tally(svm_pointer, -1, {names}); {real};"
     elif name.startswith("clRelease"):
         # A release that fails has still happened, or no program could balance its books.
-        body = f"tally({arguments[0]}, -1, {names}); cl_int s = {real}; return s ? s : injected({names});"
+        body = f"tally({arguments[0]}, -1, {names});"
+        body += f"cl_int status = {real}; return status ? status : injected({names});"
     else:
         if name.startswith("clRetain"):
             after = f"if (!made) tally({arguments[0]}, 1, {names});"
         elif name == "clCreateSubDevices":
-            after = f"for (cl_uint i = 0; !made && i < num_devices; i++) tally(out_devices[i], 1, {names});"
+            after = "for (cl_uint i = 0; !made && i < num_devices; i++)"
+            after += f"tally(out_devices[i], 1, {names});"
         elif name == "clSVMAlloc" or (
             name.startswith(("clCreate", "clLink")) and result != "cl_int"
         ):

@@ -100,7 +100,7 @@ def test_the_size_is_capped_and_other_files_are_spared(folder, monkeypatch):
 
 def test_processes_may_write_at_once():
     script = """
-        with cl.with_default(), cl.Program(KERNELS[:KERNELS.index("kernel void set")]) as p, ints([1]) as x:
+        with cl.with_default(), cl.Program(KERNELS) as p, ints([1]) as x:
             p["add"](1, x, 2)
             print(x.read()[0])
     """

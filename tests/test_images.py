@@ -18,7 +18,8 @@ KINDS = {
 }
 SOURCE = (
     "".join(
-        f"""kernel void dump_{kind}(read_only {kind}_t image, sampler_t sampler, global int4 *out) {{
+        f"""kernel void dump_{kind}(read_only {kind}_t image, sampler_t sampler,
+                global int4 *out) {{
         int i = get_global_id(0);
         out[i] = read_imagei(image, sampler, {place});
     }}"""
@@ -195,7 +196,9 @@ def test_pipes_carry_packets_between_kernels():
         require(False, "pipes")
     source = """
         kernel void send(write_only pipe int out) { int n = get_global_id(0); write_pipe(out, &n); }
-        kernel void take(read_only pipe int in, global int *x) { read_pipe(in, x + get_global_id(0)); }
+        kernel void take(read_only pipe int in, global int *x) {
+            read_pipe(in, x + get_global_id(0));
+        }
     """
     with cl.with_release() as own:
         program = own(cl.Program(source, options="-cl-std=CL2.0"))

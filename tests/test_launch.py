@@ -43,7 +43,8 @@ __attribute__((reqd_work_group_size(4, 1, 1)))
 kernel void fixed(global int *out) { out[get_global_id(0)] = get_local_size(0); }
 """
     + "".join(
-        f"kernel void put_{name.split()[-1]}(global {name} *out, {name} value) {{ *out = value; }}\n"
+        f"kernel void put_{name.split()[-1]}(global {name} *out, {name} value) "
+        "{ *out = value; }\n"
         for name in [
             *SCALARS,
             *VECTORS,

@@ -136,7 +136,7 @@ def test_a_null_or_wrong_handle_is_refused(queue):
         cl.Buffer.from_int_ptr(0)
     with pytest.raises(TypeError, match="not a cl_mem"):
         cl.Buffer.from_int_ptr(queue.int_ptr)
-    with cl.Buffer(4) as x, pytest.raises(TypeError, match="not a Image|not an Image"):
+    with cl.Buffer(4) as x, pytest.raises(TypeError, match="not an Image"):
         cl.Image.from_int_ptr(x.int_ptr)
     with pytest.raises(TypeError, match=r"not void \*"):
         cl.wrap(cl.raw.ffi.NULL)

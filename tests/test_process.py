@@ -45,20 +45,34 @@ def test_a_child_forked_before_the_first_use_works():
     assert output_of(script).split() == ["7", "0"]
 
 
-@pytest.mark.parametrize(
-    "pending",
-    [
-        "gate = cl.UserEvent(); x.enqueue_read(wait_for=gate).add_done_callback(print)",
-        "[x.enqueue_fill(1).add_done_callback(lambda e: time.sleep(60 * (threading.current_thread() is not threading.main_thread()))) for _ in range(99)]",
-        "program['slow_set'](1, x, 4, 1, rounds(100)); big = cl.Buffer(1 << 24); big.enqueue_read()",
-        "program['slow_set'](1, cl.wrap(np.zeros(1 << 20, 'i4'), copy=False), 1 << 10, 1, rounds(0.2))",
-        "cl.Program(KERNELS + f'// {os.urandom(8).hex()}\\nconstant int c = {os.getpid()};')['add'](3, x, 1)",
-        "kept = x.mmap().array, cl.pinned(9); cycle = [ints([1])]; cycle.append(cycle)",
-    ],
-    ids=["gate", "callbacks", "long kernel", "shared array", "compiling", "mapped"],
-)
-def test_exit_is_clean_and_prompt(pending):
-    assert output_of(f"{SET_UP}\n        {pending}\n        print('bye')", timeout=30) == "bye"
+PENDING = {
+    "gate": """
+        gate = cl.UserEvent()
+        x.enqueue_read(wait_for=gate).add_done_callback(print)""",
+    "callbacks": """
+        gate = cl.UserEvent()
+        for _ in range(99):
+            x.enqueue_fill(1, wait_for=gate).add_done_callback(lambda event: time.sleep(60))
+        gate.complete()""",
+    "long kernel": """
+        program["slow_set"](1, x, 4, 1, rounds(60))
+        cl.Buffer(1 << 24).enqueue_read()""",
+    "shared array": """
+        shared = cl.wrap(np.zeros(1 << 20, "i4"), copy=False)
+        program["slow_set"](1, shared, 1 << 10, 1, rounds(0.2))
+        del shared""",
+    "compiling": """
+        cl.Program(KERNELS + f"constant long c = {time.time_ns()};")["add"](3, x, 1)""",
+    "mapped": """
+        kept = x.mmap().array, cl.pinned(9)
+        cycle = [ints([1])]
+        cycle.append(cycle)""",
+}
+
+
+@pytest.mark.parametrize("case", PENDING)
+def test_exit_is_clean_and_prompt(case):
+    assert output_of(f"{SET_UP}{PENDING[case]}\n        print('bye')", timeout=30) == "bye"
 
 
 WAITS = ["queue.finish()", "event.wait()", "x.read()", "big.read()", "big.write(data)", "x.mmap()"]

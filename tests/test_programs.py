@@ -106,7 +106,12 @@ def test_files_as_users_save_them(tmp_path, save):
 def test_includes_follow_the_rules_of_c(tmp_path):
     files = {
         "once.h": '#pragma once\n#include "guarded.h"\nint one(void) { return 1; }',
-        "guarded.h": '// x\n#ifndef G\n#define G\n#include "once.h"\nint two(void) { return 2; }\n#endif',
+        "guarded.h": """// x
+            #ifndef G
+            #define G
+            #include "once.h"
+            int two(void) { return 2; }
+            #endif""",
         "again.h": "+ 10",
         "default.h": "#ifndef N\n#define N 0\n#endif\n+ 100\n#if 0\n#endif",
         "main.cl": """

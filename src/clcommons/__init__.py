@@ -1,6 +1,10 @@
 """OpenCL for Python and NumPy: checked, leak-free and fast. Importing it loads no driver."""
 
-from clcommons import dtypes, raw
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from clcommons import dtypes, interop, raw
 from clcommons.conversion import (
     double_fn,
     long_fn,
@@ -105,6 +109,9 @@ from clcommons.runtime.query import NameVersion
 from clcommons.runtime.queue import Queue, wait
 from clcommons.wrapping import wrap
 
+if TYPE_CHECKING:
+    from clcommons import algorithms as algorithms
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -188,6 +195,7 @@ __all__ = [
     "dtypes",
     "extract",
     "info",
+    "interop",
     "is_releasable",
     "let_release",
     "live_objects",
@@ -218,3 +226,9 @@ __all__ = [
     "wrap_long",
     "wrap_short",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name != "algorithms":
+        raise AttributeError(f"module 'clcommons' has no attribute {name!r}")
+    return importlib.import_module("clcommons.algorithms")

@@ -100,9 +100,8 @@ class Report:
         for key, total in sorted(totals.items(), key=lambda item: -item[1]):
             calls, nbytes = len(groups[key]), sum(command.nbytes for command in groups[key])
             rate = f"{nbytes / total:8.1f}" if nbytes and total else ""
-            lines.append(
-                f"{key[0]:{width}}  {calls:7}  {total / 1e6:10.3f}  {total / calls / 1e3:10.1f}  {rate}".rstrip()
-            )
+            times = f"{total / 1e6:10.3f}  {total / calls / 1e3:10.1f}"
+            lines.append(f"{key[0]:{width}}  {calls:7}  {times}  {rate}".rstrip())
         return "\n".join(lines)
 
     __repr__ = __str__

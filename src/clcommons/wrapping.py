@@ -7,6 +7,7 @@ import numpy as np
 
 from clcommons.conversion import as_array, convert
 from clcommons.enums import MemFlags, Named
+from clcommons.interop import from_pyopencl
 from clcommons.memory.array import check_shape
 from clcommons.memory.buffer import Buffer
 from clcommons.memory.layout import dense_layout
@@ -37,9 +38,7 @@ def _from_object(thing: Any) -> Any:
         return thing.wrap()
     if isinstance(thing, ffi.CData):
         return _from_handle(thing)
-    if "pyopencl" in sys.modules:
-        from clcommons.pyopencl_bridge import from_pyopencl
-
+    if "pyopencl" in sys.modules and not isinstance(thing, list | tuple | bytes):
         return from_pyopencl(thing)
     return None
 

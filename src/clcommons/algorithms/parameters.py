@@ -43,7 +43,7 @@ def parse(text: str) -> tuple[Parameter, ...]:
 
 
 def macros(parameters: Sequence[Parameter]) -> str:
-    """The list in the forms that the kernel files use: with the user's names, and with neutral ones."""
+    """The list as the kernel files use it: with the user's names, and with neutral ones."""
     lists = {
         "DECLARED": [p.declared(p.name) for p in parameters],
         "RESTRICTED": [p.declared(p.name, "restrict") for p in parameters],

@@ -37,7 +37,7 @@ def reduce_levels(
     itemsize: int,
     until: int,
 ) -> list[Buffer]:
-    """The bytes of the tiles' totals, then of their tiles', until there are no more than `until`."""
+    """The bytes of the tiles' totals, then of their tiles', down to no more than `until`."""
     levels: list[Buffer] = []
     while count > until or (until == 1 and not levels):
         tiles = builtins.max(tiling.tiles(count), 1)

@@ -146,4 +146,5 @@ class Memory(Inhabitant[Storage]):
 
     def _identity(self) -> object:
         layout = self._layout
-        return self._resource, self._life, layout.offset, layout.shape, layout.strides, layout.dtype
+        steps = [s for n, s in zip(layout.shape, layout.strides, strict=True) if n > 1]
+        return self._resource, self._life, layout.offset, layout.shape, layout.dtype, *steps

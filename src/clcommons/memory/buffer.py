@@ -14,6 +14,7 @@ from clcommons.memory.storage import Storage, obtain
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData
 from clcommons.runtime.context import Context, chosen_context
+from clcommons.runtime.handle import html_table
 from clcommons.runtime.query import HANDLE, SIZE
 from clcommons.runtime.site import Site
 
@@ -140,6 +141,19 @@ class Buffer(DeviceArray):
         if dtype.names is not None and isinstance(value, int | float | np.number):
             value = [value for _ in leaves(dtype)]
         return item_bytes(value, dtype, "value")
+
+    def _repr_html_(self) -> str | None:
+        """No contents, since showing an object must not wait for the device."""
+        if self.released:
+            return None
+        rows: dict[str, object] = {
+            "shape": self.shape,
+            "dtype": type_name(self.dtype),
+            "bytes": f"{self.nbytes:,}",
+            "flags": self.flags.name,
+            "devices": ", ".join(device.name for device in self._resource.site.devices.values()),
+        }
+        return html_table(type(self).__name__, rows)
 
     def _describe(self) -> str:
         kind = "" if self._owner is None else " view"

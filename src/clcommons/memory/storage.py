@@ -46,8 +46,9 @@ class Storage(Resident):
     """
 
     __slots__ = (
-        "_is_destroyed", "_loan", "age", "argument", "capacity", "flags", "frozen", "host", "key", "layout", "life",
-        "maps", "mirror", "must_outlast_work", "root", "tickets", "usage", "windows",
+        "_is_destroyed", "_keeper", "_loan", "age", "argument", "capacity", "flags", "frozen",
+        "host", "key", "layout", "life", "maps", "mirror", "must_outlast_work", "root", "tickets",
+        "usage", "windows",
     )  # fmt: skip
     retain_call = lib.clRetainMemObject
     release_call = lib.clReleaseMemObject
@@ -82,6 +83,11 @@ class Storage(Resident):
             raise
         self.host = host
         self.must_outlast_work = not self.site.coherent or self.mirror is not None
+
+    def depend_on(self, keeper: object) -> None:
+        """Keep a foreign object, whose end would free the memory, until all work on it ends."""
+        self._keeper: object = keeper
+        self.must_outlast_work = True
 
     def claim(self, lane: Lane, start: int, stop: int, writes: bool, plain: bool) -> Sequence[Lane]:
         return self.usage.claim(lane, start, stop, writes, plain)
@@ -192,7 +198,7 @@ class Storage(Resident):
         self._is_destroyed = True
         if self.mirror is not None:
             self.mirror.close()
-        self.host = self.mirror = None
+        self.host = self.mirror = self._keeper = None
         try:
             self._close_windows()
         finally:

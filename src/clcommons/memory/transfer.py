@@ -70,7 +70,7 @@ def is_settled(storage: Storage, lane: Lane) -> bool:
 
 
 def at_once(storage: Storage, layout: Layout, host: Array, upward: bool, lane: Lane) -> bool:
-    """Make a short transfer that waits for nothing, under the lock, without an event. Or decline."""
+    """Make a short transfer that follows nothing, under the lock and without an event."""
     site, nbytes = storage.site, layout.nbytes
     if not 0 < nbytes <= _AT_ONCE_LIMIT or not _is_idle(storage, lane):
         return False
@@ -183,7 +183,7 @@ def start(
     """Begin a transfer, under the lock. The host must do `then` before it counts as complete."""
     site = lane.site
     may_block = site.discrete and layout.nbytes > NON_BLOCKING_LIMIT and not is_pinned(host, site)
-    if then is None and (not may_block or lane.is_timed):
+    if then is None and (not may_block or lane.is_timed or lane.exported):
         return _submit(lane, access, layout, ffi.from_buffer(host), waits, order, label)
     # The host has a part to play. A thread takes its turn, and later commands wait for that.
     job = _Job(lane, access, layout, host, then, label)

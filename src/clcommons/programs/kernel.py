@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
-from clcommons import _native
 from clcommons.conversion import to_size, to_sizes
 from clcommons.enums import DeviceType
 from clcommons.errors import Error, UnsupportedError
@@ -15,7 +14,7 @@ from clcommons.programs.plan import KernelState, Plan, wait_bytes
 from clcommons.programs.signature import Parameter
 from clcommons.programs.state import ProgramState
 from clcommons.programs.worksize import Sizes
-from clcommons.raw import ffi, lib
+from clcommons.raw import ffi, launching, lib
 from clcommons.raw.calls import CData, call, create
 from clcommons.runtime import scopes
 from clcommons.runtime.backlog import FREE, PLAIN, is_issuable
@@ -218,9 +217,9 @@ class Kernel(Inhabitant[KernelState]):
                     global_size,
                     *args,
                 )
-                made = _native.launch_after(*launch) if waits else NotImplemented
+                made = launching.launch_after(*launch) if waits else NotImplemented
                 if made is NotImplemented and self._live().renew_tickets(lane, args):
-                    made = _native.launch_after(*launch)
+                    made = launching.launch_after(*launch)
                 if made is not NotImplemented:
                     return made
         work, values = worksize.parse(global_size, local_size, offset), self._checker().check(args)
@@ -313,7 +312,7 @@ def _c_doc(method: Callable[..., object]) -> bytes:
     )
 
 
-_native.accelerate(
+launching.accelerate(
     Kernel,
     (_c_doc(Kernel.__call__), _c_doc(Kernel.enqueue)),
     scopes.stack.get,

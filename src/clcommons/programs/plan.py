@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from clcommons import _native
 from clcommons.enums import CommandType
 from clcommons.errors import Error, error_for
 from clcommons.memory.svm import SVM
@@ -17,16 +16,13 @@ from clcommons.programs.arguments import MemoryRule, ObjectRule, Rule, rule_by_t
 from clcommons.programs.signature import read_parameters
 from clcommons.programs.state import ProgramState
 from clcommons.programs.worksize import WorkSize
-from clcommons.raw import ffi, lib
+from clcommons.raw import ffi, launching, lib
 from clcommons.raw.calls import CData, address_of, call
 from clcommons.runtime.backlog import PLAIN
 from clcommons.runtime.completion import Completion
 from clcommons.runtime.lane import EVENT, MARKER, NO_EVENT, Access, Lane, Step, remember
 from clcommons.runtime.query import SIZE, SIZES, ULONG
 from clcommons.runtime.site import Resident
-
-if not lib.clc_add_launch_functions():
-    raise ImportError("the launch functions could not be added to clcommons._native")
 
 _ATTEMPTS = 100
 _TOO_MANY_ITEMS = (lib.CL_INVALID_WORK_GROUP_SIZE, lib.CL_OUT_OF_RESOURCES)
@@ -178,7 +174,7 @@ class KernelState(Resident):
             listed = wait_bytes(waits) if count else None
             # When memory is destroyed, on any thread, NVIDIA's driver unsets where it once stood.
             for _ in range(_ATTEMPTS):
-                status, index, made = _native.launch_prepared(
+                status, index, made = launching.launch_prepared(
                     plan, address_of(queue), values, sizes, local, offset, listed, bool(event)
                 )
                 if status != lib.CL_INVALID_KERNEL_ARGS:

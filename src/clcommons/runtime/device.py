@@ -23,7 +23,7 @@ from clcommons.errors import UnsupportedError
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData, call, listing
 from clcommons.runtime import hardware
-from clcommons.runtime.handle import wrapper_of
+from clcommons.runtime.handle import html_table, wrapper_of
 from clcommons.runtime.hardware import Hardware, Unit
 from clcommons.runtime.platform import Platform
 from clcommons.runtime.query import (
@@ -230,6 +230,21 @@ class Device(Hardware):
         with hardware.lock:
             call(lib.clGetDeviceAndHostTimer, self._live().handle, stamps, stamps + 1)
         return stamps[0], stamps[1]
+
+    def _repr_html_(self) -> str | None:
+        if self.released:
+            return None
+        rows: dict[str, object] = {
+            "platform": self.platform.name,
+            "type": self.type.name,
+            "version": self.version,
+            "compute units": self.max_compute_units,
+            "global memory": f"{self.global_mem_size / 2**30:.1f} GiB",
+            "local memory": f"{self.local_mem_size >> 10} KiB",
+            "largest work-group": self.max_work_group_size,
+            "double precision": bool(self.double_fp_config),
+        }
+        return html_table(self.name, rows)
 
     def _describe(self) -> str:
         return f"{self.name.strip()!r} on {self.platform.name!r}"

@@ -24,6 +24,10 @@ def wrapper_of(c_type: str) -> Decoder[Any]:
     return Decoder(c_type, lambda handle: KINDS[c_type]._from_handle(handle) if handle else None)
 
 
+def _a(kind: type) -> str:
+    return f"{'an' if kind.__name__.startswith(('E', 'I', 'SVM', 'nd')) else 'a'} {kind.__name__}"
+
+
 class Handle(Queryable, Generic[R]):
     """What all OpenCL objects have in common.
 
@@ -181,7 +185,7 @@ class Handle(Queryable, Generic[R]):
         wrapper = cls._from_handle(ffi.cast(cls._c_type, int_ptr))
         if not isinstance(wrapper, cls):
             wrapper.release()
-            raise TypeError(f"int_ptr is a {type(wrapper).__name__}, not a {cls.__name__}")
+            raise TypeError(f"int_ptr is {_a(type(wrapper))}, not {_a(cls)}")
         return wrapper
 
     @classmethod
@@ -223,7 +227,7 @@ class Handle(Queryable, Generic[R]):
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise TypeError(
-            f"a {type(self).__name__} cannot be copied or pickled: retain() gives a second owner, "
+            f"{_a(type(self))} cannot be copied or pickled: retain() gives a second owner, "
             "and another process must make its own"
         )
 
@@ -239,7 +243,15 @@ class Handle(Queryable, Generic[R]):
         return f"<{' '.join(filter(None, [type(self).__name__, details]))}>"
 
 
+def html_table(title: str, rows: dict[str, object]) -> str:
+    """How an object shows in a notebook."""
+    from html import escape
+
+    cells = [f"<tr><th>{escape(k)}</th><td>{escape(str(v))}</td></tr>" for k, v in rows.items()]
+    return f"<table><caption>{escape(title)}</caption>{''.join(cells)}</table>"
+
+
 def expect(value: object, kind: type[T], parameter: str) -> T:
     if not isinstance(value, kind):
-        raise TypeError(f"{parameter} must be a {kind.__name__}, not {type(value).__name__}")
+        raise TypeError(f"{parameter} must be {_a(kind)}, not {type(value).__name__}")
     return value

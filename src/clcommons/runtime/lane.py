@@ -52,8 +52,8 @@ class Lane(Resource):
     """
 
     __slots__ = (
-        "_fenced", "_timed", "backlog", "busy", "closed", "device", "direct", "has_timers", "in_order",
-        "locking", "properties", "site",
+        "_fenced", "_timed", "backlog", "busy", "closed", "device", "direct", "has_timers",
+        "in_order", "locking", "properties", "site",
     )  # fmt: skip
     retain_call = lib.clRetainCommandQueue
     release_call = lib.clReleaseCommandQueue

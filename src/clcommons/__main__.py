@@ -1,0 +1,5 @@
+"""`python -m clcommons`."""
+
+from clcommons.cli import main
+
+raise SystemExit(main())

@@ -1,5 +1,0 @@
-from typing import Any
-
-
-def from_pyopencl(thing: Any) -> Any:
-    return None

@@ -1,0 +1,69 @@
+"""The `clcommons` command."""
+
+import json
+import re
+
+import pytest
+from support import ROOT, run_python
+
+from clcommons.cli import main
+
+pytestmark = pytest.mark.filterwarnings("default")
+
+
+def test_devices(capfd, device):
+    assert main(["devices"]) == 0
+    (default,) = [line for line in capfd.readouterr().out.splitlines()[1:-1] if line[0] == "*"]
+    assert device.name.strip() in default
+    assert main(["devices", "--json"]) == 0
+    listed = {entry["name"]: entry for entry in json.loads(capfd.readouterr().out)}[device.name]
+    assert listed["max_work_item_sizes"] == list(device.max_work_item_sizes)
+    assert listed["platform"]["name"] == device.platform.name
+    assert "inf_nan" in listed["single_fp_config"]
+
+
+def test_doctor(device):
+    done = run_python("-m", "clcommons", "doctor")
+    assert done.returncode == 0
+    assert "in use" in done.stdout
+    assert re.search(f"{re.escape(device.name.strip())} .*: runs a kernel", done.stdout)
+
+
+def test_doctor_without_a_driver():
+    done = run_python("-m", "clcommons", "doctor", CLCOMMONS_DRIVER="/nowhere.so")
+    assert done.returncode == 1
+    assert "/nowhere.so: cannot open" in done.stderr
+    assert "[cpu] extra" in done.stderr
+
+
+def test_doctor_with_a_device_that_crashes(capfd, monkeypatch):
+    monkeypatch.setattr("clcommons.cli._TRIAL", "import os; os.abort()")
+    assert main(["doctor"]) == 1
+    output = capfd.readouterr().out
+    assert "FAILS: exit status -6" in output
+    assert "No device works. Install" in output
+
+
+def test_build(capfd, tmp_path):
+    assert main(["build", str(ROOT / "examples/mandelbrot.cl")]) == 0
+    expected = "mandelbrot(global ushort *steps, float2 corner, float pixel, ushort limit)\n"
+    assert capfd.readouterr().out == expected
+
+    path = tmp_path / "k.cl"
+    path.write_text("#warning mind\nkernel void k(global int *x) {\n  *x = A + B;\n}\n")
+    assert main(["build", str(path), "-DA=1 + 2", "-D", "B"]) == 0
+    assert f"{path}:1:2: warning:" in capfd.readouterr().err
+    assert main(["build", str(path), "-DA=1"]) == 1
+    assert f"{path}:3:12: error:" in capfd.readouterr().err
+    assert main(["build", str(tmp_path / "gone.cl")]) == 1
+    assert "No such file" in capfd.readouterr().err
+
+
+def test_cache(capfd, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLCOMMONS_CACHE_DIR", str(tmp_path))
+    (tmp_path / "mine.txt").touch()
+    main(["build", str(ROOT / "examples/mandelbrot.cl")])
+    for action, count in [("show", 1), ("clear", 0)]:
+        assert main(["cache", action]) == 0
+        assert f"{tmp_path}: {count} entries" in capfd.readouterr().out
+    assert [path.name for path in tmp_path.iterdir()] == ["mine.txt"]
