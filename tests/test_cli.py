@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import pytest
 from support import ROOT, run_python
@@ -50,9 +51,10 @@ def test_build(capfd, tmp_path):
     assert capfd.readouterr().out == expected
 
     path = tmp_path / "k.cl"
-    path.write_text("#warning mind\nkernel void k(global int *x) {\n  *x = A + B;\n}\n")
+    careless = f"void f(long n) {{ n == {time.time_ns()}; }}"
+    path.write_text(careless + "\nkernel void k(global int *x) {\n  *x = A + B;\n}\n")
     assert main(["build", str(path), "-DA=1 + 2", "-D", "B"]) == 0
-    assert f"{path}:1:2: warning:" in capfd.readouterr().err
+    assert f"{path}:1:20: warning:" in capfd.readouterr().err
     assert main(["build", str(path), "-DA=1"]) == 1
     assert f"{path}:3:12: error:" in capfd.readouterr().err
     assert main(["build", str(tmp_path / "gone.cl")]) == 1

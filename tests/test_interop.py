@@ -12,7 +12,10 @@ from support import KERNELS, ints, rounds, settle
 import clcommons as cl
 from clcommons.interop import to_pyopencl
 
-pytestmark = pytest.mark.usefixtures("queue")
+pytestmark = [
+    pytest.mark.usefixtures("queue"),
+    pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning"),
+]
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import has, ints, is_simulator, require
+from support import has, ints, is_simulator, require, settle
 
 import clcommons as cl
 from clcommons.programs.plan import KernelState
@@ -258,11 +258,11 @@ def test_slices_as_arguments(program, device):
 
 
 def test_sub_buffers_do_not_pile_up(program):
-    with ints(np.zeros(1500, int)) as x:
-        for length in range(1, 1500):
+    with ints(np.zeros(100, int)) as x:
+        for length in range(1, 100):
             program["add"](1, x[:length], 1)
-        assert x[0].read() == 1499
-        assert len(x._resource.windows) <= 1024
+        assert x[0].read() == 99
+        assert len(x._resource.windows) <= 16
 
 
 def test_work_sizes_and_offsets(program):
@@ -380,6 +380,18 @@ def test_repeated_launches_need_no_python_checks(program, kernels, monkeypatch):
         monkeypatch.delattr(KernelState, "launch")
         launches(2)
         assert buffers[0].read().tolist() == [3] * 4
+
+
+def test_a_buffer_may_follow_svm_that_has_been_freed(queue, program):
+    require(has("svm_capabilities"), "SVM")
+    with ints([0]) as x:
+        for _ in range(3):
+            with cl.SVM(1, "i4") as shared:
+                program["set"](1, shared, 1)
+                queue.finish()
+            settle()
+            program["set"](1, x, 2)
+            assert x.read() == [2]
 
 
 def test_a_new_buffer_at_an_old_address_is_set(program):

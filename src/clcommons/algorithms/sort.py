@@ -57,7 +57,7 @@ def sort(keys: Buffer, values: Buffer | None = None, *, queue: Queue | None = No
         return
     with Job(keys, queue) as job:
         tiling = job.tiling(
-            on_cpu=1 << 16, on_gpu=15 if key.itemsize == 4 and not value_size else 7
+            on_cpu=1 << 16, on_gpu=11 if key.itemsize == 4 and not value_size else 7
         )
         tally, scatter = (
             job.kernel(name, tiling, _head(key, value_size), "group.cl", "sort.cl")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from clcommons.memory.storage import Storage
 
 _PATTERN_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
-_MAX_FILL = 1 << 30  # NVIDIA's driver faults in a fill of 2^31 patterns
+_FILL_REACH = 2**31 - 2**24  # NVIDIA's driver faults in a fill that goes near byte 2^31
 _TILE_BYTES = 1 << 15
 
 
@@ -63,16 +63,11 @@ def copy(source: "Storage", origin: Layout, target: "Storage", destination: Layo
 def fill(memory: CData, layout: Layout, item: bytes) -> list[Step]:
     """Repeat `item` over a contiguous layout. An item that is no pattern is sent, then doubled."""
     start, nbytes = layout.offset, layout.nbytes
-    if len(item) in _PATTERN_SIZES and not start % len(item):
-        return [
-            (
-                lib.clEnqueueFillBuffer,
-                (memory, item, len(item), start + at, min(nbytes - at, _MAX_FILL)),
-            )
-            for at in range(0, nbytes or 1, _MAX_FILL)
-        ]
-    if item.count(item[0]) == len(item):
-        return fill(memory, layout, item[:1])
+    if layout.stop <= _FILL_REACH:
+        if len(item) in _PATTERN_SIZES and not start % len(item):
+            return [(lib.clEnqueueFillBuffer, (memory, item, len(item), start, nbytes))]
+        if item.count(item[0]) == len(item):
+            return fill(memory, layout, item[:1])
     tile = (item * (_TILE_BYTES // len(item) + 1))[:nbytes]
     done = len(tile)
     steps: list[Step] = [(lib.clEnqueueWriteBuffer, (memory, False, start, done, tile))]

@@ -1,5 +1,6 @@
 """The state behind an image, and the driver's commands for its verbs."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -8,15 +9,16 @@ import numpy as np
 from clcommons.enums import ChannelOrder, ChannelType, MemObjectType
 from clcommons.errors import Error, UnsupportedError
 from clcommons.memory import commands
-from clcommons.memory.flags import ACCESS
+from clcommons.memory.flags import ACCESS, READ_WRITE
 from clcommons.memory.layout import Layout
 from clcommons.memory.storage import Storage, check_size, host_block
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, create
 from clcommons.runtime.context import supported_formats
 from clcommons.runtime.image_format import FLOAT_TYPES, INTEGER_TYPES, ImageFormat
-from clcommons.runtime.lane import Lane, Step
+from clcommons.runtime.lane import BARRIER, Lane, Step
 from clcommons.runtime.query import SIZE
+from clcommons.runtime.resource import each
 from clcommons.runtime.site import Site
 
 Triple: TypeAlias = tuple[int, ...]
@@ -36,6 +38,17 @@ AXES = {
 # A fill colour is exactly the stored pixel only for these.
 _COLOUR_ORDERS = (ChannelOrder.R, ChannelOrder.RG, ChannelOrder.RGBA)
 _COLOUR_TYPES = {*INTEGER_TYPES, *FLOAT_TYPES, ChannelType.UNORM_INT8, ChannelType.UNORM_INT16}
+
+
+_ROW_IMAGE, _ZERO = object(), (0, 0, 0)
+
+
+def _linear_copy(
+    image: CData, origin: Triple, region: Triple, buffer: CData, offset: int, upward: bool
+) -> Step:
+    if upward:
+        return lib.clEnqueueCopyBufferToImage, (buffer, image, offset, origin, region)
+    return lib.clEnqueueCopyImageToBuffer, (image, buffer, origin, region, offset)
 
 
 def pixel_layout(shape: tuple[int, ...], format: ImageFormat) -> Layout:
@@ -60,6 +73,7 @@ class ImageStorage(Storage):
         super().__init__(handle, site, pixel_layout(shape, format), flags, over and over[0])
         self.kind, self.shape, self.format = kind, shape, format
         self._over = over
+        self._rows: dict[CData, ImageStorage] = {}  # by queue
         if over is not None:  # it is that buffer's memory, so they share one account of its uses
             self.usage, self.maps, self.frozen = over[0].usage, over[0].maps, over[0].frozen
             self.mirror = over[0].mirror
@@ -80,15 +94,36 @@ class ImageStorage(Storage):
             region.append(lengths.get(stride, 1) if full > 1 else 1)
         return (*origin[::-1], 0, 0)[:3], (*region[::-1], 1, 1)[:3]
 
-    def linear_boxes(self, layout: Layout) -> list[tuple[int, tuple[Triple, Triple]]]:
-        """The boxes in which a view is copied to or from a buffer, each with its offset there."""
-        (x, y, _), (width, layers, _) = box = self.box(layout)
-        if self.kind is not MemObjectType.IMAGE1D_ARRAY:
-            return [(0, box)]
-        # NVIDIA's driver refuses several layers of these at once.
-        return [
-            (n * layout.nbytes // layers, ((x, y + n, 0), (width, 1, 1))) for n in range(layers)
-        ]
+    def linear_copy_steps(
+        self, layout: Layout, buffer: Storage, offset: int, upward: bool
+    ) -> list[Step]:
+        """A copy between a view and packed memory in a buffer."""
+        origin, region = self.box(layout)
+        if self.kind is not MemObjectType.IMAGE1D_ARRAY or not self.site.discrete:
+            return [_linear_copy(self.handle, origin, region, buffer.handle, offset, upward)]
+        # NVIDIA's driver reaches only the first layer of these, so each goes through a 1D image.
+        (x, y, _), (width, layers, _) = origin, region
+        steps, run = list(BARRIER), (width, 1, 1)
+        for layer in range(layers):
+            place, at = (x, y + layer, 0), offset + layer * layout.nbytes // layers
+            places = (
+                (_ROW_IMAGE, self.handle, _ZERO, place)
+                if upward
+                else (self.handle, _ROW_IMAGE, place, _ZERO)
+            )
+            pair = [
+                (lib.clEnqueueCopyImage, (*places, run)),
+                _linear_copy(_ROW_IMAGE, _ZERO, run, buffer.handle, at, upward),
+            ]
+            steps += [(self._through_row, step) for step in (pair[::-1] if upward else pair)]
+        return steps
+
+    def _through_row(self, queue: CData, function: Any, arguments: Any, *events: Any) -> int:
+        if queue not in self._rows:
+            kind = MemObjectType.IMAGE1D
+            self._rows[queue] = new_image(self.site, kind, self.shape[1:], self.format, READ_WRITE)
+        row = self._rows[queue].handle
+        return int(function(queue, *(row if a is _ROW_IMAGE else a for a in arguments), *events))
 
     def transfer_steps(
         self, layout: Layout, host: CData, upward: bool, blocking: bool = False
@@ -111,13 +146,7 @@ class ImageStorage(Storage):
         if not source.is_image:
             if not origin.contiguous or self.parent is source:
                 return None
-            return [
-                (
-                    lib.clEnqueueCopyBufferToImage,
-                    (source.handle, self.handle, origin.offset + at, *box),
-                )
-                for at, box in self.linear_boxes(layout)
-            ]
+            return self.linear_copy_steps(layout, source, origin.offset, True)
         start, extent = source.box(origin)
         if source.usage is self.usage or (source.kind, extent) != (self.kind, region):
             return None
@@ -136,7 +165,7 @@ class ImageStorage(Storage):
 
     def destroy(self) -> None:
         self.mirror = None  # the buffer's to close
-        super().destroy()
+        each(operator.methodcaller("destroy"), [super(), *self._rows.values()])
 
 
 def _check_support(

@@ -23,7 +23,7 @@ from clcommons.runtime.site import Resident, Site
 if TYPE_CHECKING:
     from clcommons.memory.mapping import Mapping
 
-_WINDOWS_KEPT = 512  # more than one launch can take
+_WINDOWS_KEPT = 8  # NVIDIA's launches crawl when a buffer has hundreds of sub-buffers
 _PAGE = 4096
 
 
@@ -117,13 +117,8 @@ class Storage(Resident):
         if source.is_image:
             if not layout.contiguous or source.parent is self:
                 return None
-            return [
-                (
-                    lib.clEnqueueCopyImageToBuffer,
-                    (source.handle, self.handle, *box, layout.offset + at),
-                )
-                for at, box in source.linear_boxes(origin)
-            ]
+            steps: list[Step] = source.linear_copy_steps(origin, self, layout.offset, False)
+            return steps
         if source.root[0] == self.root[0]:
             is_apart = source is self and not layout.overlaps(origin)
             if not (is_apart and layout.contiguous and origin.contiguous):
@@ -154,13 +149,12 @@ class Storage(Resident):
         if region in self.windows:
             self.windows[region] = self.windows.pop(region)  # the newest last
         else:
-            self._prune_windows()
             kind, bounds = lib.CL_BUFFER_CREATE_TYPE_REGION, ffi.new("cl_buffer_region *", region)
             handle = create(lib.clCreateSubBuffer, root, self.flags & ACCESS, kind, bounds)
             self.windows[region] = handle, handle_bytes(handle)
         return self.windows[region]
 
-    def _prune_windows(self) -> None:
+    def prune_windows(self) -> None:
         """Bound the sub-buffers, unless a user or a waiting command may have one's handle."""
         if (
             len(self.windows) >= 2 * _WINDOWS_KEPT

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 # A slot, as raw/launch.c reads it, is [form, types, accepted, the value last set].
-TYPES, ACCEPTED = 1, 2
+TYPES, ACCEPTED, LAST = 1, 2, 3
 _FORM = struct.Struct("4i")
 _INTEGERS = {bool, int, *(np.dtype(code).type for code in "bBhHiIlLqQ")}
 _REALS = {*_INTEGERS, float, np.float16, np.float32, np.float64}
@@ -219,7 +219,7 @@ class MemoryRule(ObjectRule):
         self.writes = writes
 
     def attach(self, value: Any, lane: Lane) -> Access | None:
-        value._within(lane.site, self.what)
+        value._within(lane.site, self.what).prune_windows()  # before any handle is taken
         try:
             access: Access = value._access(self.writes)
         except Exception as error:

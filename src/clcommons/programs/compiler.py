@@ -74,20 +74,26 @@ def _check(
     )
 
 
-def _passed(site: Site, options: str, source: Source | None) -> bytes:
+def _passed(site: Site, options: str, source: Source | None, signatures: bool = True) -> bytes:
     if source is not None and site.platform.name == POCL:
         # Its own cache would give the log of another text that preprocesses alike.
         options += f" -DCLCOMMONS_TEXT={zlib.crc32(source.text.encode(errors='replace'))}"
-    return f"{options} -cl-kernel-arg-info".encode()
+    return f"{options}{' -cl-kernel-arg-info' * signatures}".encode()
 
 
-def build(site: Site, program: CData, options: str, source: Source | None) -> None:
-    status = lib.clBuildProgram(program, 0, NULL, _passed(site, options, source), NULL, NULL)
+def build(
+    site: Site, program: CData, options: str, source: Source | None, signatures: bool = True
+) -> None:
+    status = lib.clBuildProgram(
+        program, 0, NULL, _passed(site, options, source, signatures), NULL, NULL
+    )
     _check(status, "clBuildProgram", site, program, options, source)
 
 
-def compile_only(site: Site, program: CData, options: str, source: Source | None) -> None:
-    passed = _passed(site, options, source)
+def compile_only(
+    site: Site, program: CData, options: str, source: Source | None, signatures: bool = True
+) -> None:
+    passed = _passed(site, options, source, signatures)
     status = lib.clCompileProgram(program, 0, NULL, passed, 0, NULL, NULL, NULL, NULL)
     _check(status, "clCompileProgram", site, program, options, source)
 

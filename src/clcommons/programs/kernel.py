@@ -94,6 +94,13 @@ def new_kernel(program: ProgramState, name: str) -> KernelState:
         raise
 
 
+def kept_kernel(program: ProgramState, name: str) -> KernelState:
+    if name not in program.kernels:
+        program.kernels[name] = new_kernel(program, name)
+        program.kernels[name].kept = True
+    return program.kernels[name]
+
+
 def _program_of(kernel: "Kernel") -> "Program":
     return cast("Program", KINDS["cl_program"]._wrap_resource(kernel._resource.parent))
 

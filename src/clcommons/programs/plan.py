@@ -12,19 +12,26 @@ from clcommons.enums import CommandType
 from clcommons.errors import Error, error_for
 from clcommons.memory.svm import SVM
 from clcommons.programs import worksize
-from clcommons.programs.arguments import MemoryRule, ObjectRule, Rule, rule_by_trial, rule_for
+from clcommons.programs.arguments import (
+    LAST,
+    MemoryRule,
+    ObjectRule,
+    PointerRule,
+    Rule,
+    rule_by_trial,
+    rule_for,
+)
 from clcommons.programs.signature import read_parameters
 from clcommons.programs.state import ProgramState
 from clcommons.programs.worksize import WorkSize
 from clcommons.raw import ffi, launching, lib
-from clcommons.raw.calls import CData, address_of, call
+from clcommons.raw.calls import CData, address_of, call, create
 from clcommons.runtime.backlog import PLAIN
 from clcommons.runtime.completion import Completion
 from clcommons.runtime.lane import EVENT, MARKER, NO_EVENT, Access, Lane, Step, remember
 from clcommons.runtime.query import SIZE, SIZES, ULONG
 from clcommons.runtime.site import Resident
 
-_ATTEMPTS = 100
 _TOO_MANY_ITEMS = (lib.CL_INVALID_WORK_GROUP_SIZE, lib.CL_OUT_OF_RESOURCES)
 
 
@@ -55,6 +62,8 @@ class KernelState(Resident):
         self.indirect_svm: tuple[SVM, ...] = ()
         self.direct_plans: dict[Lane, Plan] = {}
         self._plans: dict[CData, Plan] = {}
+        self._launcher = handle
+        self._last_indirect: list[CData] = []
 
     @property
     def signature(self) -> str:
@@ -113,7 +122,7 @@ class KernelState(Resident):
     def _plan_for(self, device: CData) -> Plan:
         if device not in self._plans:
             self._plans[device] = Plan(
-                address_of(self.handle),
+                address_of(self._launcher),
                 tuple(rule.slot for rule in self.rules or ()),
                 {},
                 self.site.devices[device].local_mem_size - self._static_local[device],
@@ -150,35 +159,36 @@ class KernelState(Resident):
         prepared = values.copy()
         for index, rule in objects:
             prepared[index] = rule.argument(values[index])
-        steps = [self._step(plan, fitted, tuple(prepared))] if all(work.global_size) else MARKER
+        steps = (
+            [self._step(lane.device, fitted, tuple(prepared))] if all(work.global_size) else MARKER
+        )
         event, label = (
             NO_EVENT if order == PLAIN else EVENT,
             (CommandType.NDRANGE_KERNEL, self.name),
         )
         completion = lane.submit(steps, accesses, waits, order, event, label)
         if lane.direct is not None and not (self.exported or self.indirect_svm):
-            remember(self.direct_plans, lane, plan)
+            plan = remember(self.direct_plans, lane, self._plan_for(lane.device))
             for index, rule in objects:
                 rule.issue_ticket(values[index], lane, prepared[index])
             _remember_local_size(plan, work.local_size, fitted.local_size)
         return completion
 
-    def _step(self, plan: Plan, work: WorkSize, values: tuple[object, ...]) -> Step:
+    def _step(self, device: CData, work: WorkSize, values: tuple[object, ...]) -> Step:
         indirect = [ffi.cast("void *", block.address) for block in self.indirect_svm]
 
         def step(queue: CData, count: int, waits: Sequence[CData], event: CData) -> int:
+            if self._has_svm_in_the_way(values, indirect):
+                self._replace_launcher()
+            plan, self._last_indirect = self._plan_for(device), indirect
             if indirect:
                 table, key = ffi.new("void *[]", indirect), lib.CL_KERNEL_EXEC_INFO_SVM_PTRS
-                call(lib.clSetKernelExecInfo, self.handle, key, ffi.sizeof(table), table)
+                call(lib.clSetKernelExecInfo, self._launcher, key, ffi.sizeof(table), table)
             sizes, local, offset = work
             listed = wait_bytes(waits) if count else None
-            # When memory is destroyed, on any thread, NVIDIA's driver unsets where it once stood.
-            for _ in range(_ATTEMPTS):
-                status, index, made = launching.launch_prepared(
-                    plan, address_of(queue), values, sizes, local, offset, listed, bool(event)
-                )
-                if status != lib.CL_INVALID_KERNEL_ARGS:
-                    break
+            status, index, made = launching.launch_prepared(
+                plan, address_of(queue), values, sizes, local, offset, listed, bool(event)
+            )
             if status:
                 self._explain(status, index, plan, work)
             elif event:
@@ -187,6 +197,25 @@ class KernelState(Resident):
 
         step.__name__ = "clEnqueueNDRangeKernel"
         return step, ()
+
+    def _has_svm_in_the_way(self, values: tuple[object, ...], indirect: list[CData]) -> bool:
+        """On NVIDIA's driver nothing makes a kernel forget an SVM address, not even its end."""
+        return self._last_indirect not in ([], indirect) or any(
+            isinstance(rule, PointerRule)
+            and type(rule.slot[LAST]) is tuple
+            and type(value) is bytes
+            for rule, value in zip(self.rules or (), values, strict=True)
+        )
+
+    def _replace_launcher(self) -> None:
+        old = self._launcher
+        self._launcher = create(lib.clCreateKernel, self.parent.handle, self.name.encode())
+        self._plans.clear()
+        self.direct_plans.clear()
+        for rule in self.rules or ():
+            rule.slot[LAST] = None
+        if old is not self.handle:
+            self.give_back(self.release_call, old)
 
     def _explain(self, status: int, index: int, plan: Plan, work: WorkSize) -> None:
         if index >= 0 and self.rules:
@@ -204,7 +233,11 @@ class KernelState(Resident):
     def destroy(self) -> None:
         self.indirect_svm = ()
         self.direct_plans.clear()
-        super().destroy()
+        try:
+            if self._launcher is not self.handle:
+                self.give_back(self.release_call, self._launcher)
+        finally:
+            super().destroy()
 
 
 def wait_bytes(events: Sequence[CData]) -> bytes:

@@ -18,7 +18,7 @@ from clcommons.raw.calls import NULL, CData, CFunction, call, create
 from clcommons.runtime.site import Site
 
 _HEADER = struct.Struct("II")
-_SAMPLE_BYTES = 2048
+_SAMPLE_BYTES = 4096  # a larger record is checked by its size alone
 _STRIDE = _HEADER.size + _SAMPLE_BYTES
 _BUILT_IN = ["", *dtypes.BUILT_IN]
 _EXTENSIONS = {"half": "cl_khr_fp16", "double": "cl_khr_fp64"}
@@ -36,25 +36,28 @@ def _which_built_in(name: str) -> str:
     return "".join(terms)
 
 
-def _probe_text(names: Sequence[str], with_samples: bool) -> str:
-    marks = ", ".join(map(str, range(FIRST_MARK, LAST_MARK - 1, -1)))
+def _probe_text(names: Sequence[str]) -> str:
+    # The marks are not constants, because NVIDIA's compiler misplaces those after a 3-vector.
+    marks = ", ".join(f"clc_zero - {-mark}" for mark in range(FIRST_MARK, LAST_MARK - 1, -1))
     head = "".join(
         f"#ifdef {extension}\n#pragma OPENCL EXTENSION {extension} : enable\n#endif\n"
         for extension in _EXTENSIONS.values()
     )
     head += '#pragma clang diagnostic ignored "-Wint-conversion"\n'  # for members that are pointers
-    body = ""
-    for index, name in enumerate(names):
-        out, sample = f"(clc_out + {index * _STRIDE})", f"clc_sample{index}"
-        body += f"((__global unsigned *){out})[0] = 0\n{_which_built_in(name)};\n"
-        body += f"((__global unsigned *){out})[1] = sizeof({name});\n"
-        if with_samples:
-            head += f"__constant struct {{ {name} clc_value; }} {sample} = {{{marks}}};\n"
-            body += (
-                f"for (int clc_i = 0; clc_i < sizeof({name}) && clc_i < {_SAMPLE_BYTES}; clc_i++)\n"
-                f"{out}[{_HEADER.size} + clc_i] = ((volatile __constant char *)&{sample})[clc_i];\n"
-            )
-    return f"\n{head}__kernel void clc_probe(__global char *clc_out) {{\n{body}}}\n"
+    body = "".join(
+        f"""
+        ((__global unsigned *)clc_out)[0] = 0\n{_which_built_in(name)};
+        ((__global unsigned *)clc_out)[1] = sizeof({name});
+        if (sizeof({name}) <= {_SAMPLE_BYTES}) {{
+            struct {{ {name} clc_value; }} clc_sample = {{{marks}}};
+            for (int clc_i = 0; clc_i < sizeof({name}); clc_i++)
+                clc_out[{_HEADER.size} + clc_i] = ((volatile __private char *)&clc_sample)[clc_i];
+        }}
+        clc_out += {_STRIDE};"""
+        for name in names
+    )
+    opening = "__kernel void clc_probe(__global char *clc_out) { int clc_zero = get_global_id(0);"
+    return f"\n{head}{opening}{body}\n}}\n"
 
 
 def _run(site: Site, units: Sequence[Unit], appendix: str, nbytes: int) -> bytes:
@@ -69,7 +72,7 @@ def _run(site: Site, units: Sequence[Unit], appendix: str, nbytes: int) -> bytes
         for source, options in units:
             text = source.text + ("" if parts else appendix)
             parts.append(own(compiler.from_text(site, text), lib.clReleaseProgram))
-            translate(site, parts[-1], f"{options} -w", None)
+            translate(site, parts[-1], f"{options} -w", None, False)
         is_whole = len(parts) == 1
         program = (
             parts[0] if is_whole else own(compiler.link(site, parts, ""), lib.clReleaseProgram)
@@ -87,21 +90,18 @@ def _run(site: Site, units: Sequence[Unit], appendix: str, nbytes: int) -> bytes
 
 
 def _ask(site: Site, units: Sequence[Unit], names: Sequence[str]) -> list[Element]:
-    """An incomplete type, or a record too large for a sample, must not spoil the rest."""
-    for with_samples in (True, False) if len(names) == 1 else (True,):
-        with contextlib.suppress(BuildError):
-            report = _run(site, units, _probe_text(names, with_samples), len(names) * _STRIDE)
-            return [_decode(report[i * _STRIDE :], with_samples) for i in range(len(names))]
-    if len(names) == 1:
-        return [Element()]
-    return [_ask(site, units, [name])[0] for name in names]
+    try:
+        report = _run(site, units, _probe_text(names), len(names) * _STRIDE)
+    except BuildError:  # an incomplete type, which must not spoil the rest
+        return [_ask(site, units, [name])[0] for name in names] if len(names) > 1 else [Element()]
+    return [_decode(report[start:]) for start in range(0, len(report), _STRIDE)]
 
 
-def _decode(report: bytes, has_sample: bool) -> Element:
+def _decode(report: bytes) -> Element:
     code, size = _HEADER.unpack_from(report)
     if code:
         return built_in_element(_BUILT_IN[code])
-    return Element("", size, report[_HEADER.size : _STRIDE][: size if has_sample else 0])
+    return Element("", size, report[_HEADER.size :][:size] if size <= _SAMPLE_BYTES else b"")
 
 
 def resolve(site: Site, units: Sequence[Unit], names: Sequence[str]) -> dict[str, Element]:

@@ -2,28 +2,24 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
 from clcommons.enums import BinaryType, BuildStatus
-from clcommons.errors import CompilerWarning, Error, UnsupportedError
+from clcommons.errors import Error, UnsupportedError
 from clcommons.lifetime import let_release, release
-from clcommons.programs import cache, compiler
+from clcommons.programs import building, cache, compiler
 from clcommons.programs import source as sources
-from clcommons.programs.diagnostics import explain
-from clcommons.programs.kernel import Kernel, kernel_names, new_kernel
-from clcommons.programs.signature import Parameter
-from clcommons.programs.source import Part, Path, Recipe, Source, Unit
+from clcommons.programs.kernel import Kernel, kept_kernel, kernel_names
+from clcommons.programs.source import Part, Path, Recipe, Unit
 from clcommons.programs.state import ProgramState
 from clcommons.raw import lib
 from clcommons.raw.calls import CData, call, create
 from clcommons.runtime.context import Context, Inhabitant, chosen_context, device_in, require
 from clcommons.runtime.device import Device
 from clcommons.runtime.handle import expect, wrapper_of
-from clcommons.runtime.leaks import depth_inside
 from clcommons.runtime.query import (
     BOOL,
     BYTES,
@@ -43,6 +39,7 @@ Options: TypeAlias = str | Sequence[str]
 Defines: TypeAlias = Mapping[str, object] | None
 Folders: TypeAlias = Path | Iterable[Path]
 
+_LINKABLE = (BinaryType.COMPILED_OBJECT, BinaryType.LIBRARY)
 _SPIRV_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")
 
 
@@ -284,73 +281,44 @@ class Program(Inhabitant[ProgramState]):
         return super()._adopt(resource)
 
     def _make(self, context: Context, make: Callable[[Site], CData]) -> Self:
+        return self._take(context, lambda site: ProgramState(make(site), site))
+
+    def _take(self, context: Context, make: Callable[[Site], ProgramState]) -> Self:
         with context._held() as site:
-            handle = make(site)
+            state = make(site)
             with site.lock:
-                return self._adopt(ProgramState(handle, site))
+                return self._adopt(state)
 
     def _finish(self, options: Options, build: bool) -> Self:
         with let_release(self):
             self._resource.options = _option_text(options)
-            return self._run(compiler.build) if build else self
+            return self._run(building.build) if build else self
 
     def _cook(self, recipe: Recipe, options: Options, build: bool, context: Context | None) -> Self:
-        options, context = _option_text(options), chosen_context(context)
-        source = recipe.assemble(options)
-        text = source.text
-        key = cache.key_for(context._live(), "program", text, options)
-        is_cacheable = build and source.is_complete
-        if not (is_cacheable and self._restore(key, options, context)):
-            self._make(context, lambda site: compiler.from_text(site, text))
-        state = self._resource
-        state.recipe, state.source, state.options = recipe, source, options
-        with let_release(self):
+        flags, context = _option_text(options), chosen_context(context)
+        source = recipe.assemble(flags)
+        text, is_cacheable = source.text, build and source.is_complete
+        key = cache.key_for(context._live(), "program", text, flags)
+
+        def make(site: Site) -> ProgramState:
+            restored = building.restore(site, key, flags) if is_cacheable else None
+            return restored or ProgramState(compiler.from_text(site, text), site)
+
+        with let_release(self._take(context, make)):
+            state = self._resource
+            state.recipe, state.source, state.options = recipe, source, flags
             if state.cached_log is not None:
-                self._compiled(state.cached_log)
+                building.announce(state, state.cached_log)
             elif build:
-                self._run(compiler.build)
+                building.build(state)
                 if is_cacheable:
-                    self._store(key)
+                    building.store(state, key)
         return self
 
-    def _restore(self, key: str, options: str, context: Context) -> bool:
-        if (entry := cache.load(key)) is None:
-            return False
-        (log, signatures), binaries = entry
-        try:
-            self._make(context, lambda s: compiler.from_binaries(s, list(s.devices), binaries))
-            with let_release(self) as program:
-                state = program._resource
-                compiler.build(state.site, state.handle, options, None)
-        except Error:
-            return False
-        state.cached_log, state.is_pristine = log, False
-        for name, parameters in signatures.items():
-            state.signatures[name] = tuple(map(Parameter._restored, parameters))
-        return True
-
-    def _store(self, key: str) -> None:
-        with self._held() as state, contextlib.suppress(Error):
-            binaries = compiler.binaries_of(state.handle)
-            with state.lock:
-                kernels = [_kept_kernel(state, name) for name in kernel_names(state)]
-            signatures = {k.name: [parameter.info() for parameter in k.parameters] for k in kernels}
-            if len(binaries) == len(state.site.devices) and all(binaries):
-                cache.store(key, [compiler.log_of(state.site, state.handle), signatures], binaries)
-
-    def _run(self, step: Callable[[Site, CData, str, Source | None], None]) -> Self:
+    def _run(self, step: Callable[[ProgramState], None]) -> Self:
         with self._held() as state:
-            state.is_pristine = False
-            step(state.site, state.handle, state.options, state.source)
-            self._compiled(compiler.log_of(state.site, state.handle))
+            step(state)
         return self
-
-    def _compiled(self, log: str) -> None:
-        state = self._resource
-        state.units = [] if state.source is None else [Unit(state.source, state.options)]
-        if remarks := explain(log, state.source, "warning"):
-            message = f"the compiler for {compiler.device_names(state.site)} warns:\n{remarks}"
-            warnings.warn(message, CompilerWarning, stacklevel=depth_inside() + 1)
 
     def _prepare(self, options: Options | None, headers: Mapping[str, str] | None) -> None:
         """Take new options. OpenCL cannot rebuild under a kernel, so source gets a new program."""
@@ -368,12 +336,8 @@ class Program(Inhabitant[ProgramState]):
             fresh = self._blank()._make(context, lambda site: compiler.from_text(site, source.text))
         with fresh, old.lock:
             new = fresh._resource
-            new.identity, new.recipe, new.source, new.options = (
-                old.identity,
-                old.recipe,
-                source,
-                text,
-            )
+            new.identity, new.recipe = old.identity, old.recipe
+            new.source, new.options = source, text
             self._live()
             self._retired += self._kernels.values()
             self._kernels = {}
@@ -382,7 +346,7 @@ class Program(Inhabitant[ProgramState]):
     def build(self, options: Options | None = None) -> Self:
         """Build it, with the constructor's options or new ones. Earlier kernels keep their code."""
         self._prepare(options, None)
-        return self._run(compiler.build)
+        return self._run(building.build)
 
     def compile(
         self,
@@ -396,16 +360,13 @@ class Program(Inhabitant[ProgramState]):
             for name, header in (headers or {}).items()
         }
         self._prepare(options, texts)
-        return self._run(compiler.compile_only)
+        return self._run(building.compile_only)
 
     @classmethod
     def _foreign_state(cls, handle: CData, site: Site) -> ProgramState:
         text = TEXT.ask(cls._getter, handle, lib.CL_PROGRAM_SOURCE)
-        options = (
-            BuildInfo(site.version, handle, next(iter(site.devices)))
-            .info()
-            .get("build_options", "")
-        )
+        built = BuildInfo(site.version, handle, next(iter(site.devices)))
+        options = built.info().get("build_options", "")
         state = ProgramState(handle, site)
         state.options = options
         if text:
@@ -437,9 +398,7 @@ class Program(Inhabitant[ProgramState]):
             with self._resource.lock:
                 state, kernel = self._live(), self._kernels.get(name)
                 if kernel is None or kernel._released:
-                    kernel = self._kernels[name] = Kernel._of(
-                        _kept_kernel(state, name), self._owner
-                    )
+                    kernel = self._kernels[name] = Kernel._of(kept_kernel(state, name), self._owner)
         return kernel
 
     def __iter__(self) -> Iterator[str]:
@@ -452,7 +411,7 @@ class Program(Inhabitant[ProgramState]):
         kernels = [*self._retired, *self._kernels.copy().values()]
         self._kernels, self._retired = {}, []
         try:
-            release(kernels) if len(kernels) != 1 else kernels[0].release()
+            release(kernels)
         finally:
             super().release()
 
@@ -463,13 +422,3 @@ class Program(Inhabitant[ProgramState]):
         if self.build_info().binary_type is not BinaryType.EXECUTABLE:
             return "not built"
         return f"with {', '.join(self.kernel_names) or 'no kernels'}"
-
-
-_LINKABLE = (BinaryType.COMPILED_OBJECT, BinaryType.LIBRARY)
-
-
-def _kept_kernel(program: ProgramState, name: str) -> Any:
-    if name not in program.kernels:
-        program.kernels[name] = new_kernel(program, name)
-        program.kernels[name].kept = True
-    return program.kernels[name]

@@ -148,10 +148,8 @@ static int set_value(cl_kernel kernel, cl_uint index, PyObject *slot, const stru
     return set;
 }
 
-/* Bytes are passed as they are, an int is a local size, and a tuple holds an SVM address. Each
- * handle has one bytes object for life, so a new object at an old address is never skipped. */
+/* Bytes are passed as they are, an int is a local size, and a tuple holds an SVM address. */
 static cl_int set_prepared(cl_kernel kernel, cl_uint index, PyObject *slot, PyObject *value) {
-    if (PyList_GetItem(slot, SLOT_LAST) == value && !PyLong_CheckExact(value)) return CL_SUCCESS;
     cl_int status;
     if (PyBytes_CheckExact(value))
         status = clSetKernelArg(kernel, index, PyBytes_Size(value), PyBytes_AsString(value));
@@ -164,14 +162,18 @@ static cl_int set_prepared(cl_kernel kernel, cl_uint index, PyObject *slot, PyOb
     return status;
 }
 
-/* A ticket is (stamp, prepared value). Its stamp, a list, is emptied to revoke it. */
+/* A ticket is (stamp, prepared value). Its stamp, a list, is emptied to revoke it. Each handle has
+ * one prepared value for life, so a new object at an old address is never skipped. */
 static int set_object(cl_kernel kernel, cl_uint index, PyObject *slot, PyObject *lane,
                       PyObject *value) {
     PyObject *found = has_type(value, slot) ? peek(value, _tickets_name) : NULL;
     if (found) found = PyDict_GetItem(found, lane);
     if (found) found = PyDict_GetItem(found, PyList_GetItem(slot, SLOT_ACCEPTED));
-    return found && PyList_Size(PyTuple_GetItem(found, 0)) &&
-           !set_prepared(kernel, index, slot, PyTuple_GetItem(found, 1));
+    if (!found || !PyList_Size(PyTuple_GetItem(found, 0))) return 0;
+    PyObject *prepared = PyTuple_GetItem(found, 1);
+    PyObject *last = PyList_GetItem(slot, SLOT_LAST);
+    if (PyTuple_CheckExact(last) && !PyTuple_CheckExact(prepared)) return 0; /* see plan.py */
+    return prepared == last || !set_prepared(kernel, index, slot, prepared);
 }
 
 static int set_local(cl_kernel kernel, cl_uint index, PyObject *slot, PyObject *value,
@@ -344,7 +346,7 @@ static PyObject *launch_after(PyObject *module, PyObject *const *given, Py_ssize
     return try_launch(given[WRAPPER], given[LANE], &l);
 }
 
-/* For what Python has checked. It skips no argument, since the driver may have lost one. Returns
+/* For what Python has checked. It skips no argument, since others may have the handle. Returns
  * the status, the refused argument or -1, and the event. */
 static PyObject *launch_prepared(PyObject *module, PyObject *const *given, Py_ssize_t count) {
     enum { PLAN, QUEUE, VALUES, GLOBAL_SIZE, LOCAL_SIZE, OFFSET, WAITS, WANTS_EVENT, COUNT };
@@ -354,9 +356,8 @@ static PyObject *launch_prepared(PyObject *module, PyObject *const *given, Py_ss
     cl_kernel kernel = PyLong_AsVoidPtr(PyTuple_GetItem(given[PLAN], PLAN_KERNEL));
     PyObject *slots = PyTuple_GetItem(given[PLAN], PLAN_SLOTS);
     for (int i = 0; i < PyTuple_Size(slots); i++) {
-        PyObject *slot = PyTuple_GetItem(slots, i);
-        remember(slot, Py_None);
-        cl_int status = set_prepared(kernel, i, slot, PyTuple_GetItem(given[VALUES], i));
+        cl_int status =
+            set_prepared(kernel, i, PyTuple_GetItem(slots, i), PyTuple_GetItem(given[VALUES], i));
         if (status) return Py_BuildValue("iii", status, i, 0);
     }
     cl_event event = NULL;
