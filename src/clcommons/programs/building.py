@@ -16,7 +16,7 @@ from clcommons.raw.calls import CData
 from clcommons.runtime.leaks import depth_inside
 from clcommons.runtime.site import Site
 
-_WITHOUT_PARAMETERS = re.compile(r"(\b(?:__)?kernel\b[^;{}]*?\()\s*(?:void\s*)?(\)\s*[{;])")
+_WITHOUT_PARAMETERS = r"(\b(?:__)?kernel\b[^;{}]*?\()\s*(?:void\s*)?(\)\s*[{;])"
 _STAND_IN = "clc_unused"
 
 
@@ -34,7 +34,7 @@ def build(state: ProgramState) -> None:
 
 def _signatures_of_a_twin(state: ProgramState, text: str) -> dict[str, tuple[Parameter, ...]]:
     """NVIDIA's compiler cannot describe a kernel without parameters, so give a copy's each one."""
-    text = _WITHOUT_PARAMETERS.sub(rf"\1int {_STAND_IN}\2", text)
+    text = re.sub(_WITHOUT_PARAMETERS, rf"\1int {_STAND_IN}\2", text)
     twin = ProgramState(compiler.from_text(state.site, text), state.site)
     try:
         with contextlib.suppress(BuildError):

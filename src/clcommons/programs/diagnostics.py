@@ -5,10 +5,9 @@ import re
 from clcommons.programs.source import Source
 
 # PoCL puts the severity first, and the others put the place first.
-_DIAGNOSTIC = re.compile(
-    r"^(?:(?P<early>error|warning|note): )?(?P<file>.+?):(?P<line>\d+):(?P<column>\d+)"
-    r"(?: <Spelling=[^>]*>)?: (?:(?P<late>(?:fatal )?error|warning|note): )?(?P<message>.*)$",
-    re.M,
+_DIAGNOSTIC = (
+    r"(?m)^(?:(?P<early>error|warning|note): )?(?P<file>.+?):(?P<line>\d+):(?P<column>\d+)"
+    r"(?: <Spelling=[^>]*>)?: (?:(?P<late>(?:fatal )?error|warning|note): )?(?P<message>.*)$"
 )
 _MAX_SHOWN = 20
 
@@ -16,7 +15,7 @@ _MAX_SHOWN = 20
 def explain(log: str, source: Source | None, severity: str) -> str:
     """Each message of `log` with its file and its line. Empty if none has `severity`."""
     messages, is_relevant = [], False
-    for found in _DIAGNOSTIC.finditer(log):
+    for found in re.finditer(_DIAGNOSTIC, log) if severity in log else ():
         level, index = found["early"] or found["late"], int(found["line"]) - 1
         if level is None:
             continue

@@ -18,11 +18,10 @@ Path: TypeAlias = str | os.PathLike[str]
 MAX_CHARACTERS = 1 << 26
 MAX_INCLUDE_DEPTH = 100
 
-_COMMENT_OR_LITERAL = re.compile(
-    r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.S
-)
-_DIRECTIVE = re.compile(r"""\s*#\s*(\w+)\s*("[^"]*"|<[^>]*>|!\s*defined[\s(]*\w+|\w*)""")
-_MACRO = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?", re.A)
+# Left for `re` to compile at first use, which many programs never come to.
+_COMMENT_OR_LITERAL = r"""(?s)//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+_DIRECTIVE = r"""\s*#\s*(\w+)\s*("[^"]*"|<[^>]*>|!\s*defined[\s(]*\w+|\w*)"""
+_MACRO = r"(?a)[A-Za-z_]\w*(\([\w, .]*\))?"
 
 
 class Part(NamedTuple):
@@ -63,8 +62,10 @@ def read_part(path: Path) -> Part:
 
 
 def _blank_comments(text: str) -> str:
-    return _COMMENT_OR_LITERAL.sub(
-        lambda found: re.sub(r"[^\n]", " ", found[0]) if found[0][0] == "/" else found[0], text
+    return re.sub(
+        _COMMENT_OR_LITERAL,
+        lambda found: re.sub(r"[^\n]", " ", found[0]) if found[0][0] == "/" else found[0],
+        text,
     )
 
 
@@ -90,9 +91,11 @@ def define_texts(defines: Mapping[str, object] | None) -> dict[str, str]:
         raise TypeError(f"defines must be a dict, not {type(defines).__name__}")
     texts = {name: _c_text(value) for name, value in (defines or {}).items()}
     for name, text in texts.items():
-        if not isinstance(name, str) or not _MACRO.fullmatch(name):
+        if not isinstance(name, str) or not re.fullmatch(_MACRO, name):
             raise ValueError(f"defines: {name!r} is not the name of a macro")
-        if re.search(r"[\r\n\0]|(\\|\?\?/)\s*$", text) or "/*" in _COMMENT_OR_LITERAL.sub("", text):
+        if re.search(r"[\r\n\0]|(\\|\?\?/)\s*$", text) or "/*" in re.sub(
+            _COMMENT_OR_LITERAL, "", text
+        ):
             raise ValueError(f"defines: the value of {name} must end on its line, unlike {text!r}")
     return texts
 
@@ -105,7 +108,7 @@ class Recipe(NamedTuple):
     include_dirs: tuple[str, ...]
 
     def assemble(self, options: str, headers: Mapping[str, str] | None = None) -> Source:
-        listed = re.findall(r"""(?:^|\s)-I\s*(?:"([^"]*)"|(\S+))""", options)
+        listed = re.findall(r"""(?:^|\s)-I\s*(?:"([^"]*)"|(\S+))""", options) if options else []
         folders = [*self.include_dirs, *("".join(found) for found in listed), os.curdir]
         assembly = _Assembly(folders, self.defines, headers or {})
         for part in self.parts:
@@ -126,7 +129,7 @@ def recipe(
 
 def _guard_of(code: list[str]) -> str | None:
     """The macro of an include guard that encloses the whole file."""
-    found = [_DIRECTIVE.match(line) for line in code if line.strip()]
+    found = [re.match(_DIRECTIVE, line) for line in code if line.strip()]
     directives = [
         (match[1], re.split(r"\W", match[2])[-1]) if match else ("", "") for match in found
     ]
@@ -159,7 +162,7 @@ class _Assembly:
         self._once: dict[str, str] = {}
 
     def add(self, part: Part, including: tuple[str, ...]) -> None:
-        text = re.sub(r"\r\n?", "\n", part.text).removeprefix("\ufeff")
+        text = part.text.replace("\r\n", "\n").replace("\r", "\n").removeprefix("\ufeff")
         self._characters += len(text)
         if self._characters > MAX_CHARACTERS:
             raise ValueError(f"{part.name}: the source is over {MAX_CHARACTERS:,} characters long")
@@ -198,7 +201,7 @@ class _Assembly:
     ) -> None:
         depth = 0
         for line, bare in zip(lines, code, strict=True):
-            found = _DIRECTIVE.match(bare)
+            found = re.match(_DIRECTIVE, bare)
             word, subject = (found[1], found[2]) if found else ("", "")
             depth += word.startswith("if")
             if not (guard and depth == 1):
