@@ -122,13 +122,11 @@ def make_builder() -> FFI:
     return ffi
 
 
-builder = make_builder()
-
 if __name__ == "__main__":
     from setuptools import Distribution
 
     os.chdir(ROOT)
-    extension = builder.distutils_extension(tmpdir=str(GENERATED), verbose=False)
+    extension = make_builder().distutils_extension(tmpdir=str(GENERATED), verbose=False)
     distribution = Distribution({"ext_modules": [extension]})
     distribution.run_command("build_ext")
     shutil.copy(*distribution.get_command_obj("build_ext").get_outputs(), "src/clcommons")

@@ -7,6 +7,6 @@ from setuptools import setup
 free_threaded = sysconfig.get_config_var("Py_GIL_DISABLED")
 
 setup(
-    cffi_modules=["build_ffi.py:builder"],
+    cffi_modules=["build_ffi.py:make_builder"],
     options={} if free_threaded else {"bdist_wheel": {"py_limited_api": "cp311"}},
 )

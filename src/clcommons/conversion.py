@@ -196,8 +196,9 @@ def wrap_short(value: SupportsIndex) -> Array:
 def wrap_int(value: SupportsIndex) -> Array:
     """A range-checked `int` in a one-element array.
 
-    >>> cl.wrap_int(7)
-    array([7], dtype=int32)
+    Examples:
+        >>> cl.wrap_int(7)
+        array([7], dtype=int32)
     """
     return _wrap_as(value, np.int32, "wrap_int")
 
@@ -233,7 +234,8 @@ def double_fn(function: Callable[..., Any]) -> Callable[..., float]:
 def long_fn(function: Callable[..., Any]) -> Callable[..., int]:
     """`function` with its arguments and its result truncated to integers that fit a `long`.
 
-    >>> cl.long_fn(lambda a, b: a / b)(7.9, 2)
-    3
+    Examples:
+        >>> cl.long_fn(lambda a, b: a / b)(7.9, 2)
+        3
     """
     return _coerced(function, lambda number: wrap_long(int(number)).item())

@@ -4,10 +4,11 @@ Each scalar and vector type is an attribute: `cl.dtypes.uint`, `cl.dtypes.half`,
 `cl.dtypes.float4`, `cl.dtypes.char16`. A vector is a record with the fields `x`, `y`, `z`, `w`,
 or `s0` to `sf` when it is longer. As in C, a 3-vector takes the room of four.
 
->>> points = np.zeros(2, cl.dtypes.float3)
->>> points["y"] = 1
->>> points.itemsize
-16
+Examples:
+    >>> points = np.zeros(2, cl.dtypes.float3)
+    >>> points["y"] = 1
+    >>> points.itemsize
+    16
 """
 
 from __future__ import annotations
@@ -91,8 +92,9 @@ def _identifier(name: str, what: str) -> str:
 def c_name(dtype: DTypeLike) -> str:
     """The OpenCL C name of a dtype. Booleans are `uchar`, and complex numbers are 2-vectors.
 
-    >>> cl.dtypes.c_name(np.uint32)
-    'uint'
+    Examples:
+        >>> cl.dtypes.c_name(np.uint32)
+        'uint'
     """
     dtype = np.dtype(dtype)
     name = (dtype.metadata and dtype.metadata.get("opencl_name")) or _SCALAR_NAMES.get(
@@ -111,9 +113,10 @@ def struct(
     A field is `(name, type)` or `(name, type, shape)`, and a dict of names to types works too. A
     type is a dtype or an OpenCL C name, so `"float"` has 32 bits.
 
-    >>> particle = cl.dtypes.struct("particle", [("mass", "float"), ("position", "float3")])
-    >>> particle.itemsize, particle.fields["position"][1]
-    (32, 16)
+    Examples:
+        >>> particle = cl.dtypes.struct("particle", [("mass", "float"), ("position", "float3")])
+        >>> particle.itemsize, particle.fields["position"][1]
+        (32, 16)
     """
     placed, end, widest = [], 0, 1
     for field, given, *shape in fields.items() if isinstance(fields, Mapping) else fields:
@@ -133,8 +136,9 @@ def struct(
 def packed(*types: DTypeLike) -> DType:
     """A record without padding whose fields are `f0`, `f1` and so on.
 
-    >>> cl.dtypes.packed("char", "float").itemsize
-    5
+    Examples:
+        >>> cl.dtypes.packed("char", "float").itemsize
+        5
     """
     name = "_".join(["packed", *(c_name(_resolve(given)) for given in types)])
     return struct(name, [(f"f{index}", given) for index, given in enumerate(types)], packed=True)
@@ -143,15 +147,16 @@ def packed(*types: DTypeLike) -> DType:
 def declaration(dtype: DTypeLike) -> str:
     """The C text that declares a struct, after the structs in it. It may be repeated safely.
 
-    >>> print(cl.dtypes.declaration(cl.dtypes.struct("pair", {"key": "uint", "value": "float"})))
-    #ifndef CLCOMMONS_DECLARED_pair
-    #define CLCOMMONS_DECLARED_pair
-    typedef struct {
-        uint key;
-        float value;
-    } pair;
-    #endif
-    <BLANKLINE>
+    Examples:
+        >>> print(cl.dtypes.declaration(cl.dtypes.struct("pair", {"key": "uint", "value": "float"})))
+        #ifndef CLCOMMONS_DECLARED_pair
+        #define CLCOMMONS_DECLARED_pair
+        typedef struct {
+            uint key;
+            float value;
+        } pair;
+        #endif
+        <BLANKLINE>
     """
     dtype = np.dtype(dtype)
     name = c_name(dtype)
@@ -174,8 +179,9 @@ def declaration(dtype: DTypeLike) -> str:
 def to_bytes(values: object, dtype: DTypeLike) -> bytes:
     """`values` as the device would hold them. Flat input fills records field by field.
 
-    >>> cl.dtypes.to_bytes([1, 2, 3, 4], cl.dtypes.packed("uchar", "ushort")).hex()
-    '010200030400'
+    Examples:
+        >>> cl.dtypes.to_bytes([1, 2, 3, 4], cl.dtypes.packed("uchar", "ushort")).hex()
+        '010200030400'
     """
     return convert(values, _resolve(dtype), "values").tobytes()
 

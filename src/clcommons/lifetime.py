@@ -21,10 +21,11 @@ def release(value: object) -> None:
     Items go last to first, and plain values are ignored. A failure does not stop the rest: one
     error is raised as it is, several as an `ExceptionGroup`. Collections may nest 100 deep.
 
-    >>> x, y = cl.Buffer(4), cl.Buffer(4)
-    >>> cl.release([x, {"y": y}, None])
-    >>> x.released, y.released
-    (True, True)
+    Examples:
+        >>> x, y = cl.Buffer(4), cl.Buffer(4)
+        >>> cl.release([x, {"y": y}, None])
+        >>> x.released, y.released
+        (True, True)
     """
     errors: list[BaseException] = []
     _release(value, 0, {}, errors)
@@ -93,11 +94,12 @@ def with_release(*resources: Any) -> ReleaseScope[Any]:  # type: ignore[misc]
     It yields the one resource, a tuple of several, or for none a function that adopts one at a
     time, so that a later constructor may use an earlier result, or fail without leaking it.
 
-    >>> with cl.with_release() as own:
-    ...     x = own(cl.wrap([1, 2, 3]))
-    ...     y = own(x.mimic())
-    >>> x.released, y.released
-    (True, True)
+    Examples:
+        >>> with cl.with_release() as own:
+        ...     x = own(cl.wrap([1, 2, 3]))
+        ...     y = own(x.mimic())
+        >>> x.released, y.released
+        (True, True)
     """
     return ReleaseScope(resources, True)
 
@@ -111,12 +113,13 @@ def let_release(first: T, /, *rest: *Rest) -> ReleaseScope[tuple[T, *Rest]]: ...
 def let_release(*resources: Any) -> ReleaseScope[Any]:  # type: ignore[misc]
     """Like `with_release`, but it releases only when the body raises. It suits constructors.
 
-    >>> def zeros(count):
-    ...     with cl.let_release(cl.Buffer(count, np.float32)) as buffer:
-    ...         buffer.fill(0)
-    ...         return buffer
-    >>> with zeros(2) as buffer:
-    ...     buffer.read()
-    array([0., 0.], dtype=float32)
+    Examples:
+        >>> def zeros(count):
+        ...     with cl.let_release(cl.Buffer(count, np.float32)) as buffer:
+        ...         buffer.fill(0)
+        ...         return buffer
+        >>> with zeros(2) as buffer:
+        ...     buffer.read()
+        array([0., 0.], dtype=float32)
     """
     return ReleaseScope(resources, False)

@@ -161,10 +161,11 @@ def profile() -> Iterator[Report]:
     Queues need not have `profiling=True`. Transfers take the driver's own route, since only that
     has timers, so a large one can be slower than it is outside.
 
-    >>> with cl.profile() as report, cl.Buffer(1 << 20) as buffer:
-    ...     buffer.fill(0)
-    >>> [(command.name, command.nbytes) for command in report.commands]
-    [('fill_buffer', 1048576)]
+    Examples:
+        >>> with cl.profile() as report, cl.Buffer(1 << 20) as buffer:
+        ...     buffer.fill(0)
+        >>> [(command.name, command.nbytes) for command in report.commands]
+        [('fill_buffer', 1048576)]
     """
     report, waits = Report(), True
     lanes.observers.append(report._observe)

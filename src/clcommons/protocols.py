@@ -71,8 +71,9 @@ def info(value: Info, key: str) -> Any: ...
 def info(value: Info, key: str | None = None) -> Any:
     """All that `value` can answer as a dict, or the one answer to `key`.
 
-    >>> cl.info(cl.current_device(), "max_work_item_dimensions")
-    3
+    Examples:
+        >>> cl.info(cl.current_device(), "max_work_item_dimensions")
+        3
     """
     method = _method(value, "info", "Info")
     return method() if key is None else method(key)

@@ -76,9 +76,10 @@ def wrap(
         copy: With `False`, the buffer and the array are the same memory: the array shows a
             command's writes when it has completed, and a command sees the array as it then is.
 
-    >>> with cl.wrap([1, 2, 3], np.float32) as buffer:
-    ...     buffer
-    <Buffer (3,) float32>
+    Examples:
+        >>> with cl.wrap([1, 2, 3], np.float32) as buffer:
+        ...     buffer
+        <Buffer (3,) float32>
     """
     if type(data) is not np.ndarray and (wrapper := _from_object(data)) is not None:
         if dtype is not None or flags != "read_write" or context is not None:

@@ -35,11 +35,12 @@ def elementwise(parameters: str, body: str, *, preamble: str = "") -> Elementwis
         body: One or more statements.
         preamble: Types and functions that they need.
 
-    >>> from clcommons.algorithms import elementwise
-    >>> axpy = elementwise("float a, const float *x, float *y", "y[i] += a * x[i]")
-    >>> with cl.wrap([1, 2], np.float32) as x, cl.wrap([10, 20], np.float32) as y:
-    ...     axpy(2, x, y)
-    ...     y.read()
-    array([12., 24.], dtype=float32)
+    Examples:
+        >>> from clcommons.algorithms import elementwise
+        >>> axpy = elementwise("float a, const float *x, float *y", "y[i] += a * x[i]")
+        >>> with cl.wrap([1, 2], np.float32) as x, cl.wrap([10, 20], np.float32) as y:
+        ...     axpy(2, x, y)
+        ...     y.read()
+        array([12., 24.], dtype=float32)
     """
     return Elementwise(parameters, body, preamble)

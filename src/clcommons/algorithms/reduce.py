@@ -104,12 +104,13 @@ def reduction(
         parameters: A C parameter list. The default is one buffer `x`, of any dtype.
         preamble: Types and functions that the expressions need.
 
-    >>> from clcommons.algorithms import reduction
-    >>> count_over = reduction(np.int64, 0, "a + b", map="x[i] > limit",
-    ...                        parameters="const float *x, float limit")
-    >>> with cl.wrap([1, 5, 9], np.float32) as x:
-    ...     count_over(x, 2)
-    np.int64(2)
+    Examples:
+        >>> from clcommons.algorithms import reduction
+        >>> count_over = reduction(np.int64, 0, "a + b", map="x[i] > limit",
+        ...                        parameters="const float *x, float limit")
+        >>> with cl.wrap([1, 5, 9], np.float32) as x:
+        ...     count_over(x, 2)
+        np.int64(2)
     """
     result = np.dtype(dtype)
     if result == np.float16:
@@ -141,10 +142,11 @@ def _as(total: Any, result: DType) -> Any:
 def sum(buffer: Buffer, *, queue: Queue | None = None) -> Any:
     """The sum of all elements, as `np.sum` gives it: integers in 64 bits, floats pairwise.
 
-    >>> from clcommons import algorithms
-    >>> with cl.wrap([200, 100], np.uint8) as x:
-    ...     algorithms.sum(x)
-    np.uint64(300)
+    Examples:
+        >>> from clcommons import algorithms
+        >>> with cl.wrap([200, 100], np.uint8) as x:
+        ...     algorithms.sum(x)
+        np.uint64(300)
     """
     stored = numbers.check_numeric(check_buffer(buffer, "buffer").dtype, "buffer")
     result = numbers.sum_type(stored)

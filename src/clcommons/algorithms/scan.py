@@ -68,10 +68,11 @@ def scan(
         out: It may be `buffer` itself, and its dtype is the totals'. Without it, as in `np.cumsum`,
             integers add and multiply in 64 bits.
 
-    >>> from clcommons.algorithms import scan
-    >>> with cl.wrap([3, 1, 4], np.int32) as x, scan(x, inclusive=False) as starts:
-    ...     starts.read()
-    array([0, 3, 4])
+    Examples:
+        >>> from clcommons.algorithms import scan
+        >>> with cl.wrap([3, 1, 4], np.int32) as x, scan(x, inclusive=False) as starts:
+        ...     starts.read()
+        array([0, 3, 4])
     """
     if op not in numbers.OPERATIONS:
         raise ValueError(f"op must be one of {', '.join(numbers.OPERATIONS)}; not {op!r}")
@@ -110,11 +111,12 @@ def _selection_head(mask: DType, itemsize: int, counter: DType) -> str:
 def compress(mask: Buffer, buffer: Buffer, *, queue: Queue | None = None) -> Buffer:
     """The elements of `buffer` where `mask` is not zero, in a new flat buffer that the caller owns.
 
-    >>> from clcommons.algorithms import compress
-    >>> with cl.wrap([True, False, True]) as mask, cl.wrap([7, 8, 9]) as x:
-    ...     with compress(mask, x) as chosen:
-    ...         chosen.read()
-    array([7, 9])
+    Examples:
+        >>> from clcommons.algorithms import compress
+        >>> with cl.wrap([True, False, True]) as mask, cl.wrap([7, 8, 9]) as x:
+        ...     with compress(mask, x) as chosen:
+        ...         chosen.read()
+        array([7, 9])
     """
     if check_buffer(mask, "mask").dtype.kind not in "biu":
         raise TypeError(f"mask must hold booleans or integers, not {mask.dtype}")

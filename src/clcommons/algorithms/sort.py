@@ -44,11 +44,12 @@ def sort(keys: Buffer, values: Buffer | None = None, *, queue: Queue | None = No
 
     Keys are 32- or 64-bit integers or floats, and values are anything. It needs room for a copy.
 
-    >>> from clcommons.algorithms import sort
-    >>> with cl.wrap([2.5, -1, 2.5]) as keys, cl.wrap([0, 1, 2]) as order:
-    ...     sort(keys, order)
-    ...     order.read()
-    array([1, 0, 2])
+    Examples:
+        >>> from clcommons.algorithms import sort
+        >>> with cl.wrap([2.5, -1, 2.5]) as keys, cl.wrap([0, 1, 2]) as order:
+        ...     sort(keys, order)
+        ...     order.read()
+        array([1, 0, 2])
     """
     _check(keys, values)
     count, key = keys.size, keys.dtype

@@ -327,11 +327,12 @@ class DeviceArray(Memory):
 
         While it is mapped, commands may not write to it, nor read it unless the map is `"r"`.
 
-        >>> with cl.wrap([1, 2, 3]) as buffer:
-        ...     with buffer.mmap() as array:
-        ...         array[0] = 7
-        ...     buffer.read()
-        array([7, 2, 3])
+        Examples:
+            >>> with cl.wrap([1, 2, 3]) as buffer:
+            ...     with buffer.mmap() as array:
+            ...         array[0] = 7
+            ...     buffer.read()
+            array([7, 2, 3])
         """
         mapped, ready = self._map(flags, queue, wait_for, PLAIN)
         if ready is not None:

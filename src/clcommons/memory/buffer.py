@@ -36,12 +36,13 @@ class Buffer(DeviceArray):
         flags: What kernels may do: `"read_write"`, `"read_only"` or `"write_only"`.
         context: The default is the current one.
 
-    >>> with cl.Buffer((2, 3), np.int32) as grid:
-    ...     grid.fill(0)
-    ...     grid[:, 1:].write([[1, 2], [3, 4]])
-    ...     grid.read()
-    array([[0, 1, 2],
-           [0, 3, 4]], dtype=int32)
+    Examples:
+        >>> with cl.Buffer((2, 3), np.int32) as grid:
+        ...     grid.fill(0)
+        ...     grid[:, 1:].write([[1, 2], [3, 4]])
+        ...     grid.read()
+        array([[0, 1, 2],
+               [0, 3, 4]], dtype=int32)
     """
 
     __slots__ = ()

@@ -81,11 +81,12 @@ class Image(DeviceArray):
         format: An `ImageFormat`.
         array: Take the first axis as layers.
 
-    >>> with cl.Image((2, 3), cl.ImageFormat("rgba", "unorm_int8")) as image:
-    ...     image.fill((255, 0, 0, 255))
-    ...     image[0, 1:].read()
-    array([[255,   0,   0, 255],
-           [255,   0,   0, 255]], dtype=uint8)
+    Examples:
+        >>> with cl.Image((2, 3), cl.ImageFormat("rgba", "unorm_int8")) as image:
+        ...     image.fill((255, 0, 0, 255))
+        ...     image[0, 1:].read()
+        array([[255,   0,   0, 255],
+               [255,   0,   0, 255]], dtype=uint8)
     """
 
     __slots__ = ()

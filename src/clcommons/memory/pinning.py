@@ -107,11 +107,12 @@ def pinned(
 ) -> Array:
     """An uninitialised, page-locked ndarray. Its memory is freed with its last view.
 
-    >>> samples = cl.pinned(4, np.float32)
-    >>> samples[:] = 1
-    >>> with cl.wrap(samples) as buffer:
-    ...     buffer.read(out=samples)
-    array([1., 1., 1., 1.], dtype=float32)
+    Examples:
+        >>> samples = cl.pinned(4, np.float32)
+        >>> samples[:] = 1
+        >>> with cl.wrap(samples) as buffer:
+        ...     buffer.read(out=samples)
+        array([1., 1., 1., 1.], dtype=float32)
     """
     layout, context = dense_layout(shape, dtype), chosen_context(context)
     with context._resource.lock:

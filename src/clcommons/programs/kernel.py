@@ -174,11 +174,12 @@ class Kernel(Inhabitant[KernelState]):
             local_size: The work-group. By default, what the kernel requires or the driver picks.
             offset: The first global id.
 
-        >>> source = "kernel void add(global int *x, int n) { x[get_global_id(0)] += n; }"
-        >>> with cl.Program(source) as program, cl.wrap([1, 2], np.int32) as x:
-        ...     program["add"](x.size, x, 10)
-        ...     x.read()
-        array([11, 12], dtype=int32)
+        Examples:
+            >>> source = "kernel void add(global int *x, int n) { x[get_global_id(0)] += n; }"
+            >>> with cl.Program(source) as program, cl.wrap([1, 2], np.int32) as x:
+            ...     program["add"](x.size, x, 10)
+            ...     x.read()
+            array([11, 12], dtype=int32)
         """
         self._launch(global_size, args, local_size, offset, queue, wait_for, PLAIN)
 

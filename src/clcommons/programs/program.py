@@ -97,10 +97,11 @@ class Program(Inhabitant[ProgramState]):
         include_dirs: Where `#include` looks, after the including file's folder.
         build: With `False`, call `build` or `compile` later.
 
-    >>> source = "kernel void seven(global T *x) { *x = N; }"
-    >>> with cl.Program(source, defines={"T": np.float32, "N": 7}) as program:
-    ...     program.kernel_names
-    ('seven',)
+    Examples:
+        >>> source = "kernel void seven(global T *x) { *x = N; }"
+        >>> with cl.Program(source, defines={"T": np.float32, "N": 7}) as program:
+        ...     program.kernel_names
+        ('seven',)
     """
 
     __slots__ = ("_kernels", "_retired")

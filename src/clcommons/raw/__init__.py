@@ -3,11 +3,12 @@
 Nothing here is checked. The first call loads a driver. A command that the driver lacks returns a
 status that `check` turns into `UnsupportedError`.
 
->>> from clcommons.raw import check, ffi, lib
->>> count = ffi.new("cl_uint *")
->>> check(lib.clGetPlatformIDs(0, ffi.NULL, count))
->>> count[0] > 0
-True
+Examples:
+    >>> from clcommons.raw import check, ffi, lib
+    >>> count = ffi.new("cl_uint *")
+    >>> check(lib.clGetPlatformIDs(0, ffi.NULL, count))
+    >>> count[0] > 0
+    True
 """
 
 from clcommons._native import ffi, lib

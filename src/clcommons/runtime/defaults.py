@@ -56,9 +56,10 @@ def with_default(devices: Devices = None, **queue_options: Any) -> Iterator[Queu
         devices: A device, several, or a type. The default is `best_device()`.
         queue_options: What `Queue` takes, such as `profiling=True`.
 
-    >>> with cl.with_default() as queue:
-    ...     cl.current_queue() is queue
-    True
+    Examples:
+        >>> with cl.with_default() as queue:
+        ...     cl.current_queue() is queue
+        True
     """
     scope = _new_scope(devices, queue_options)
     assert scope.queue is not None

@@ -70,9 +70,10 @@ def _queue_of(event: "Event[Any]") -> Any:
 class Event(Inhabitant[Completion], Generic[T]):
     """The progress of one command, as an `enqueue` verb returns it. Dropping it never waits.
 
-    >>> with cl.wrap([1, 2, 3]) as buffer, buffer.enqueue_read() as event:
-    ...     event.result()
-    array([1, 2, 3])
+    Examples:
+        >>> with cl.wrap([1, 2, 3]) as buffer, buffer.enqueue_read() as event:
+        ...     event.result()
+        array([1, 2, 3])
     """
 
     __slots__ = ("_result",)
@@ -212,11 +213,12 @@ class Event(Inhabitant[Completion], Generic[T]):
 class UserEvent(Event[None]):
     """An event that the host sets. Commands that wait for it fail if it fails or is released unset.
 
-    >>> with cl.UserEvent() as gate, cl.Buffer(2, np.int32) as buffer:
-    ...     buffer.fill(7, wait_for=gate)
-    ...     gate.complete()
-    ...     buffer.read()
-    array([7, 7], dtype=int32)
+    Examples:
+        >>> with cl.UserEvent() as gate, cl.Buffer(2, np.int32) as buffer:
+        ...     buffer.fill(7, wait_for=gate)
+        ...     gate.complete()
+        ...     buffer.read()
+        array([7, 7], dtype=int32)
     """
 
     __slots__ = ()

@@ -40,9 +40,10 @@ class _Fields(NamedTuple):
 class ImageFormat(_Fields):
     """The channels of a pixel, and how each is stored.
 
-    >>> pixel = cl.ImageFormat("rgba", "unorm_int8")
-    >>> pixel.channels, pixel.dtype
-    (4, dtype('uint8'))
+    Examples:
+        >>> pixel = cl.ImageFormat("rgba", "unorm_int8")
+        >>> pixel.channels, pixel.dtype
+        (4, dtype('uint8'))
     """
 
     __slots__ = ()

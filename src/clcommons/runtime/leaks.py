@@ -54,11 +54,12 @@ def _made_under(tracker: object) -> collections.Counter[str]:
 def track_leaks() -> Iterator[None]:
     """Raise `LeakError` if an object made in this block, on any thread, is held at its end.
 
-    >>> with cl.track_leaks():
-    ...     forgotten = cl.Buffer(16)
-    Traceback (most recent call last):
-    clcommons.errors.LeakError: 1 object was not released:
-      Buffer made at ...
+    Examples:
+        >>> with cl.track_leaks():
+        ...     forgotten = cl.Buffer(16)
+        Traceback (most recent call last):
+        clcommons.errors.LeakError: 1 object was not released:
+          Buffer made at ...
     """
     tracker = object()
     trackers.append(tracker)
