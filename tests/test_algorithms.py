@@ -292,6 +292,11 @@ def test_programs_go_with_their_context(layer):
         (lambda x: AXPY(1, x.reshape(1, 4), x.reshape(4, 1)), ValueError, "same number"),
         (lambda x: AXPY("1", x, x), TypeError, "`float a`"),
         (lambda x: AXPY(1, x.view("i4")[1:], x[1:]), TypeError, "needs float"),
+        (
+            lambda x: algorithms.elementwise("float *a, float *b", "")(x[1:], x[:-1]),
+            ValueError,
+            "as const",
+        ),
         (lambda x: algorithms.elementwise("float a", ""), ValueError, "a pointer"),
         (lambda x: algorithms.elementwise("float *i", ""), ValueError, "other than i"),
         (lambda x: algorithms.elementwise("float *x", "x[j] = 0")(x), cl.BuildError, r"x\[j\]"),

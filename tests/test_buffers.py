@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import has, ints, require
+from support import has, ints, require, rounds
 
 import clcommons as cl
 
@@ -377,3 +377,36 @@ def test_fine_grain_svm_is_an_array(queue, program):
         program["add"](4, x, 2)
         queue.finish()
     assert shared.tolist() == [3] * 4
+
+
+def test_byte_order_is_never_lost():
+    record = np.array([([1, 2],)], [("v", ">i4", 2)])
+    with cl.wrap(record) as x, cl.wrap(b"\0\0\0\1", ">i4") as y:
+        assert (x.view("i4").read().tolist(), y.read().tolist()) == ([1, 2], [1])
+        with pytest.raises(ValueError, match="byte order"):
+            y.view(">i4")
+
+
+def test_conversions_that_would_invent_or_drop_values():
+    with pytest.raises(TypeError, match="must have shape"):
+        cl.wrap(np.ones(2, [("v", "f4")]), [("v", "f4", 2)])
+    with pytest.raises(TypeError, match="masked"):
+        cl.wrap([np.ma.masked_less([1, 2], 2)])
+    with cl.wrap([2**70], "f8") as x, cl.wrap([0, 1], bool) as flags:
+        assert (x[np.array(0)].read(), flags.read().tolist()) == (2.0**70, [False, True])
+
+
+def test_a_shared_array_may_be_used_beside_its_buffer(queue, program):
+    host = np.arange(1024, dtype="i4").reshape(32, 32)
+    expected = host.copy()
+    with cl.wrap(host, copy=False) as x:
+        with pytest.raises(ValueError, match="already shares"):
+            cl.wrap(host[1:], copy=False)
+        program["slow_set"](1, x[:8], 256, 7, rounds(0.02))
+        host[31, 0] = expected[31, 0] = -5
+        x[4:12].fill(3)
+        queue.finish()
+        expected[:4], expected[4:12] = 7, 3
+        x[:, 16:].write(host[:16].ravel())
+        expected[:, 16:] = expected[:16].reshape(32, 16).copy()
+        assert np.array_equal(host, expected)

@@ -165,3 +165,9 @@ def test_a_build_follows_an_unloaded_compiler(queue):
         program["late"](1, x)
         assert x.read() == [3]
     assert has("compiler_available")
+
+
+def test_a_context_keeps_its_sub_devices(device):
+    require(device.partition_max_sub_devices > 1 and device.partition_properties, "partitioning")
+    with cl.Context(device.partition(equally=1)[0]) as context, cl.wrap([1], context=context) as x:
+        assert (context.devices[0].max_compute_units, x.enqueue_read().result()) == (1, [1])

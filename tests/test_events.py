@@ -234,3 +234,26 @@ def test_wait_checks_its_arguments():
     cl.wait()
     with pytest.raises(TypeError, match="events and queues"):
         cl.wait([np.ones(1)])
+
+
+def test_an_unrelated_user_event_leaves_order_across_queues_alone():
+    with cl.with_release() as own:
+        x, y, gate, other = (
+            own(ints([0])),
+            own(ints([0] * 99)),
+            own(cl.UserEvent()),
+            own(cl.Queue()),
+        )
+        own(cl.Buffer(4)).fill(0, queue=own(cl.Queue()), wait_for=gate)
+        for value in range(1, 10):
+            y.enqueue_read(np.zeros(198, "i4")[::2])  # the host has a part in this one
+            x.fill(value)
+            assert x.read(queue=other) == [value]
+        gate.complete()
+
+
+def test_a_callback_does_not_keep_an_unset_user_event():
+    heard = []
+    cl.UserEvent().add_done_callback(lambda event: heard.append(event.status))
+    assert eventually(lambda: heard == [-14])
+    settle()

@@ -173,6 +173,7 @@ def test_structs_by_value_and_by_pointer(kernels):
     [
         ("pair", "f4,i4"),
         ("pair", "i8"),
+        ("pair", [("count", "i4"), ("padding", "i4")]),
         ("pair", "i2,i2,f4"),
         ("body", np.dtype([("mass", "f4"), ("speed", "f4", 4)], align=True)),
         ("body", {"names": ["m", "s"], "formats": ["f4", ("f4", 4)], "itemsize": 32}),
@@ -423,3 +424,14 @@ def test_threads_share_one_kernel(queue, program, shared_context, own_queues):
 
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(work, range(6))) == [[step * launches] * 4 for step in range(6)]
+
+
+def test_macros_do_not_mislead_the_question_about_a_typedef():
+    source = """
+        #define double float
+        typedef double real;
+        kernel void keep(global real *out, real value) { *out = value; }
+        #define real int
+    """
+    with cl.Program(source) as program:
+        assert put(program["keep"], "f4", 3) == 3

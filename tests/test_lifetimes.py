@@ -321,3 +321,32 @@ def test_the_fixture_that_users_can_take(pytester):
     result = pytester.runpytest_subprocess("-p", "no:cacheprovider")
     result.assert_outcomes(passed=2, failed=1, errors=1)
     result.stdout.fnmatch_lines(["*Buffer made at *:6 in test_leaky*"])
+
+
+def test_an_object_has_one_life(kind):
+    arguments = {
+        cl.Context: 1,
+        cl.Buffer: 1,
+        cl.SVM: 1,
+        cl.Image: 2,
+        cl.Pipe: 2,
+        cl.Program: 1,
+        cl.Kernel: 2,
+    }
+    with MAKERS[kind]() as thing, pytest.raises(TypeError, match="already been init|comes from"):
+        thing.__init__(*[1] * arguments.get(kind, 0))
+
+
+def test_a_subclass_s_finaliser_need_not_call_ours(queue):
+    class Mine(cl.Buffer):
+        def __del__(self):
+            ended.append(self.shape)
+
+    ended = []
+    Mine(3)
+    assert (ended, cl.live_objects().get("Mine")) == ([(3,)], None)
+
+
+def test_a_wait_that_would_deadlock_is_an_error(queue):
+    with cl.UserEvent() as gate, queue._resource.lock, pytest.raises(cl.Error, match="finaliser"):
+        gate.wait()

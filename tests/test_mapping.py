@@ -146,3 +146,9 @@ def test_no_copy_is_made_where_the_device_shares_memory(device, request):
     )
     with ints([1, 2]) as x, x.mmap("r") as first, x.mmap("r") as second:
         assert np.shares_memory(first, second)
+
+
+def test_a_map_that_fails_later_is_not_in_the_way(make):
+    with make(1) as x, cl.UserEvent() as gate, x.enqueue_mmap(wait_for=gate):
+        gate.fail()
+        assert (x.read() == 1).all()

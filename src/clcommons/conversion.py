@@ -17,11 +17,17 @@ _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 _PACKERS = {np.dtype(code): struct.Struct(f"={code}").pack for code in "bBhHiIqQfd"}
 
 
+def _refuse_masked(data: object, what: str) -> None:
+    is_nested = isinstance(data, list | tuple) and data and np.ndim(data[0])
+    for part in data if is_nested else [data]:  # type: ignore[attr-defined]
+        if np.any(getattr(part, "_mask", False)):
+            raise TypeError(f"{what} has masked elements; choose their value with .filled()")
+
+
 def as_array(data: object, what: str) -> Array:
     """`data` as an ndarray of its own dtype, sharing its memory where it has any."""
     if type(data) is not np.ndarray:
-        if np.any(getattr(data, "_mask", False)):
-            raise TypeError(f"{what} has masked elements; choose their value with .filled()")
+        _refuse_masked(data, what)
         if isinstance(data, bytes):
             data = memoryview(data)
         elif hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
@@ -32,6 +38,11 @@ def as_array(data: object, what: str) -> Array:
             f"{what} must hold numbers or records, not Python objects (got {type(data).__name__})"
         )
     return array
+
+
+def is_native(dtype: DType) -> bool:
+    """Unlike `dtype.isnative`, this looks into the arrays that are a record's fields."""
+    return dtype.isnative and (dtype.names is None or dtype == dtype.newbyteorder("="))
 
 
 def leaves(dtype: DType, start: int = 0, name: str = "") -> Iterator[tuple[str, DType, int]]:
@@ -59,9 +70,9 @@ def convert(data: object, dtype: DType, what: str) -> Array:
         if len(data) % dtype.itemsize:
             raise ValueError(f"{what}: {len(data)} bytes are not a whole number of {dtype} items")
         return np.frombuffer(data, dtype)
-    if isinstance(data, list | tuple | range | int) and dtype.kind in "iuV":
+    if isinstance(data, list | tuple | range | int) and dtype.kind in "iufcV":
         return _convert_python(data, dtype, what)
-    array = as_array(float(data) if type(data) is int and dtype.kind in "fc" else data, what)
+    array = as_array(data, what)
     if array.dtype != dtype:
         if dtype.names is not None:
             return _to_records(array, dtype, what)
@@ -71,8 +82,12 @@ def convert(data: object, dtype: DType, what: str) -> Array:
 
 
 def _convert_python(data: object, dtype: DType, what: str) -> Array:
+    _refuse_masked(data, what)
     array = np.asarray(data)
-    if array.dtype.kind in "fO":
+    if dtype.kind in "fc":
+        if array.dtype.hasobject and all(isinstance(n, int | float) for n in array.flat):
+            array = array.astype(float)  # integers past 64 bits
+    elif array.dtype.kind in "fO":
         # NumPy would round large integers that stand beside floats, or beside negative ones.
         exact = np.array(data, object)
         if dtype.names is not None:
@@ -95,7 +110,7 @@ def _cast(array: Array, dtype: DType, what: str) -> Array:
     if source is None or target is None:
         fits = source is target and np.can_cast(array.dtype, dtype)
     else:
-        fits = source <= target
+        fits = source <= target or (source == 1 and bool(((array == 0) | (array == 1)).all()))
     if not fits:
         raise TypeError(
             f"{what} takes {dtype.name}, and {array.dtype} values do not convert to it without "
@@ -120,6 +135,8 @@ def _to_records(array: Array, dtype: DType, what: str) -> Array:
         for source, name in zip(
             wanted if set(given) == set(wanted) else given, wanted, strict=True
         ):
+            if array.dtype[source].shape != dtype[name].shape:
+                raise TypeError(f"{what}: field {name!r} must have shape {dtype[name].shape}")
             records[name] = convert(array[source], dtype[name].base, f"{what}, field {name!r}")
         return records
     if array.ndim == 1 and array.size != len(targets) and array.size % len(targets) == 0:

@@ -148,12 +148,12 @@ def declaration(dtype: DTypeLike) -> str:
     """The C text that declares a struct, after the structs in it. It may be repeated safely.
 
     Examples:
-        >>> print(cl.dtypes.declaration(cl.dtypes.struct("pair", {"key": "uint", "value": "float"})))
+        >>> print(cl.dtypes.declaration(cl.dtypes.struct("pair", {"key": "uint", "size": "float"})))
         #ifndef CLCOMMONS_DECLARED_pair
         #define CLCOMMONS_DECLARED_pair
         typedef struct {
             uint key;
-            float value;
+            float size;
         } pair;
         #endif
         <BLANKLINE>

@@ -69,7 +69,8 @@ def to_pyopencl(ours: Handle[Any], *, queue: Queue | None = None) -> Any:
         raise UnsupportedError("SVM and arrays shared by copy=False cannot go to PyOpenCL; copy it")
     with _turn_of(ours, queue) as turn, with_release(turn.command_queue) as ours_queue:
         assert ours_queue is not None
-        if ours_queue._resource.backlog.commands and not state.site.is_gated():
+        backlog = ours_queue._resource.backlog
+        if backlog.commands and not backlog.is_gated():
             turn.wait()  # the driver's queue does not have it yet
         if not isinstance(ours, Buffer):
             return _theirs(pyopencl.MemoryObject, ours)

@@ -90,6 +90,8 @@ def wrap(
         return wrapper
     if not copy and isinstance(data, list | tuple | range | int | float):
         raise ValueError(f"copy=False needs an array to share, not a {type(data).__name__}")
+    if isinstance(data, bytes | bytearray) and dtype is not None:
+        data = convert(data, np.dtype(dtype), "data")  # in the byte order that was named
     if dtype is None:
         data = as_array(data, "data")
     item = dense_layout((), data.dtype if dtype is None else dtype)

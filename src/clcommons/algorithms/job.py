@@ -75,12 +75,6 @@ def as_bytes(buffer: Buffer) -> Buffer:
     return buffer.view(np.uint8)
 
 
-def overlap(a: Buffer, b: Buffer) -> bool:
-    """Whether two buffers may share any byte."""
-    (block_a, start_a, stop_a), (block_b, start_b, stop_b) = a.span, b.span
-    return block_a == block_b and start_a < stop_b and start_b < stop_a
-
-
 class Workshop:
     """What the algorithms know of one context, and the kernels that they have built in it."""
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from clcommons import Buffer
-from clcommons.algorithms.job import Job, check_buffer, overlap
+from clcommons.algorithms.job import Job, check_buffer
 
 _PARAMETER = re.compile(r"([\w\s]+?)\s*(\*[\w\s]*?)?\s*\b([A-Za-z_]\w*)")
 
@@ -121,10 +121,15 @@ def _prepare_awkward(
     count, values, is_aliased = _common_count(buffers, sizes), list(arguments), False
     written = [(index, buffer) for index, parameter, buffer in buffers if parameter.is_written]
     for index, parameter, buffer in buffers:
-        writers = [other for at, other in written if at != index and overlap(buffer, other)]
+        writers = [other for at, other in written if at != index and buffer.shares_memory(other)]
         is_aliased |= bool(writers)
+        if parameter.is_written and any(other != buffer for other in writers):
+            raise ValueError(
+                f"{parameter.name} overlaps another buffer that may be written; declare the one "
+                "that is only read as const"
+            )
         # As in NumPy, an input is read as it was before, however an output overlaps it.
-        is_shifted = any(other.span != buffer.span for other in writers)
+        is_shifted = any(other != buffer for other in writers)
         twins = (
             [at for at, _, other in buffers if at < index and other == buffer] if written else []
         )

@@ -116,6 +116,7 @@ class DeviceArray(Memory):
         if not out.flags.writeable:
             raise ValueError("out is read-only")
         is_packed = (is_native and out.flags.c_contiguous) or not out.size
+        is_packed = is_packed and not self._resource.may_hold(out)
         return (out if is_packed else np.empty(out.shape, layout.dtype)), out
 
     def read(
@@ -141,7 +142,7 @@ class DeviceArray(Memory):
         self._check_host(NO_HOST_WRITE)
         packed = convert(data, self._layout.dtype, "data")
         check_shape(packed.shape, self._layout.shape, "data")
-        return packed
+        return packed.copy() if self._resource.may_hold(packed) else packed
 
     def write(self, data: object, *, queue: Queue | None = None, wait_for: WaitFor = ()) -> None:
         """Replace the contents with host data of the same shape, or flat.

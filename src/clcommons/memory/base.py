@@ -119,9 +119,11 @@ class Memory(Inhabitant[Storage]):
     def _access(self, writes: bool) -> Access:
         """Check, under the lock, that a command may use this memory."""
         storage, layout = self._live(), self._layout
-        for mapping in storage.maps:
-            if writes or mapping.writes:
-                raise mapping.in_the_way()
+        if storage.maps:
+            storage.close_failed_maps()
+            for mapping in storage.maps:
+                if writes or mapping.writes:
+                    raise mapping.in_the_way()
         if writes and storage.frozen:
             raise ValueError("this Buffer shares a read-only array, so nothing may write to it")
         return storage, layout.offset, layout.stop, writes

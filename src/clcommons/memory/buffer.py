@@ -10,6 +10,7 @@ from clcommons.memory.array import DeviceArray
 from clcommons.memory.flags import CHOOSABLE, flag_bits
 from clcommons.memory.layout import Layout, dense_layout
 from clcommons.memory.mirror import shared_storage
+from clcommons.memory.pinning import Anchor
 from clcommons.memory.storage import Storage, obtain
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData
@@ -56,6 +57,7 @@ class Buffer(DeviceArray):
         *,
         context: Context | None = None,
     ) -> None:
+        self._begin()
         layout, bits, context = (
             dense_layout(shape, dtype),
             flag_bits(flags),
@@ -96,11 +98,19 @@ class Buffer(DeviceArray):
 
     @property
     def span(self) -> tuple[int, int, int]:
-        """A number for its block of memory, and the range of bytes that it lies in there.
-
-        Two live buffers can share memory only if they have one block and their ranges overlap.
-        """
+        """A number for its block of memory, and the range of bytes that it lies in there."""
         return id(self._live()), self._layout.offset, self._layout.stop
+
+    def shares_memory(self, other: "Buffer") -> bool:
+        """Whether any byte is in both buffers, as `np.shares_memory` tells of arrays."""
+        if self._live() is not other._live() or not self._layout.overlaps(other._layout):
+            return False
+        # These arrays are only measured, and never read.
+        a, b = (
+            Anchor(1 + x.offset, x.stop - x.offset, None).array(x)
+            for x in (self._layout, other._layout)
+        )
+        return np.shares_memory(a, b)
 
     def mimic(
         self,

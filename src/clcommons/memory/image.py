@@ -116,6 +116,7 @@ class Image(DeviceArray):
         array: bool = False,
         context: Context | None = None,
     ) -> None:
+        self._begin()
         lengths, bits, context = to_sizes(shape, "shape"), flag_bits(flags), chosen_context(context)
         kind, format = _kind_of(lengths, array), expect(format, ImageFormat, "format")
         with context._resource.lock:

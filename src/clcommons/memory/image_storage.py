@@ -73,14 +73,17 @@ class ImageStorage(Storage):
         super().__init__(handle, site, pixel_layout(shape, format), flags, over and over[0])
         self.kind, self.shape, self.format = kind, shape, format
         self._over = over
+        self._shift = over[1].offset if over else 0
         self._rows: dict[CData, ImageStorage] = {}  # by queue
         if over is not None:  # it is that buffer's memory, so they share one account of its uses
             self.usage, self.maps, self.frozen = over[0].usage, over[0].maps, over[0].frozen
             self.mirror = over[0].mirror
 
     def claim(self, lane: Lane, start: int, stop: int, writes: bool, plain: bool) -> Sequence[Lane]:
-        shift = self._over[1].offset if self._over else 0
-        return super().claim(lane, start + shift, stop + shift, writes, plain)
+        return super().claim(lane, start + self._shift, stop + self._shift, writes, plain)
+
+    def mirrored(self, steps: Any, start: int, stop: int, writes: bool) -> Any:
+        return super().mirrored(steps, start + self._shift, stop + self._shift, writes)
 
     def box(self, layout: Layout) -> tuple[Triple, Triple]:
         """The origin and the region of a view, in OpenCL's order."""

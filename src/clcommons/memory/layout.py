@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from clcommons.conversion import DType, to_sizes
+from clcommons.conversion import DType, is_native, to_sizes
 from clcommons.runtime.pool import size_class
 
 _MAX_AXES = 32
@@ -50,7 +50,7 @@ class Layout:
     def overlaps(self, other: "Layout") -> bool:
         return self.offset < other.stop and other.offset < self.stop
 
-    def indexed(self, key: object, axes: int) -> "Layout":
+    def indexed(self, key: Any, axes: int) -> "Layout":
         """What NumPy's basic indexing selects, over the first `axes` axes."""
         keys = list(key) if isinstance(key, tuple) else [key]
         if any(part is Ellipsis for part in keys):
@@ -67,7 +67,7 @@ class Layout:
                 shape.append(len(chosen))
                 strides.append(stride * chosen.step if len(chosen) > 1 else stride)
                 offset += chosen.start * stride
-            elif isinstance(part, int | np.integer) and not isinstance(part, bool):
+            elif np.ndim(part) == 0 and np.asarray(part).dtype.kind in "iu":
                 if not -length <= part < length:
                     raise IndexError(f"index {part} is out of bounds for a length of {length}")
                 offset += int(part) % length * stride
@@ -80,6 +80,8 @@ class Layout:
     def reinterpreted(self, dtype: Any) -> "Layout":
         """The same bytes as another dtype. As in NumPy, the last axis changes its length."""
         item = dense_layout((), dtype)
+        if not is_native(np.dtype(dtype).base):
+            raise ValueError("a view must be in the machine's byte order, as kernels read it")
         if item.nbytes == self.dtype.itemsize:
             shape, strides = self.shape, self.strides
         else:
@@ -108,7 +110,7 @@ def _checked_layout(shape: object, dtype: Any) -> Layout:
         raise TypeError(f"dtype must be numbers or records of a fixed size, not {item}")
     if len(lengths) > _MAX_AXES:
         raise ValueError(f"shape has {len(lengths)} axes, and the limit is {_MAX_AXES}")
-    base = item.base if item.base.isnative else item.base.newbyteorder("=")
+    base = item.base if is_native(item.base) else item.base.newbyteorder("=")
     return Layout(lengths + item.shape, base)
 
 

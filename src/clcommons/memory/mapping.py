@@ -52,10 +52,15 @@ class Mapping:
         self.copy: Array | None = None
         self._unmap: Any = None
         self._ready: Completion | None = None
+        self.storage.close_failed_maps()
         for other in self.storage.maps:
             is_apart = other.storage is self.storage and not other.layout.overlaps(self.layout)
             if (writes or other.writes) and not is_apart:
                 raise other.in_the_way()
+
+    @property
+    def has_failed(self) -> bool:
+        return self._ready is not None and bool(self._ready.outcome)
 
     def in_the_way(self) -> Error:
         return Error(

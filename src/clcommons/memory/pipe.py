@@ -49,6 +49,7 @@ class Pipe(Memory):
     def __init__(
         self, max_packets: int, dtype: "DTypeLike", *, context: Context | None = None
     ) -> None:
+        self._begin()
         count, context = to_size(max_packets, "max_packets", 1), chosen_context(context)
         layout = dense_layout(count, dtype)
         packet = layout.nbytes // count

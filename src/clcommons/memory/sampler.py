@@ -52,6 +52,7 @@ class Sampler(Inhabitant[SamplerState]):
         *,
         context: Context | None = None,
     ) -> None:
+        self._begin()
         if normalized_coords not in (True, False):
             raise TypeError(f"normalized_coords must be True or False, not {normalized_coords!r}")
         addressing = member(AddressingMode, addressing_mode, "addressing_mode")

@@ -95,6 +95,15 @@ class Storage(Resident):
     def is_quiet(self) -> bool:
         return self.usage.is_quiet()
 
+    def may_hold(self, array: Array) -> bool:
+        """Whether `array` may lie in the block itself, as a shared or a once mapped one can."""
+        is_exposed = self.host is not None and (not self.key or self._loan is not None)
+        return is_exposed and np.may_share_memory(array, self.host)
+
+    def close_failed_maps(self) -> None:
+        for mapping in [mapping for mapping in self.maps if mapping.has_failed]:
+            mapping.close()
+
     def lend(self) -> Loan:
         """What an array over `host` must hold. While it lives, the block goes to nobody else."""
         loan = self._loan() if self._loan else None

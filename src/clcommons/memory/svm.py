@@ -103,6 +103,7 @@ class SVM(Buffer):
         atomics: bool = False,
         context: Context | None = None,
     ) -> None:
+        self._begin()
         layout, bits, context = (
             dense_layout(shape, dtype),
             flag_bits(flags),

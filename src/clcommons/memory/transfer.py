@@ -243,7 +243,7 @@ class _Job:
         with lane.lock:
             steps = storage.transfer_steps(layout, ffi.from_buffer(self.host), self.upward)
             if storage.mirror is not None:
-                steps = storage.mirror.around(steps, self.upward)
+                steps = storage.mirrored(steps, layout.offset, layout.stop, self.upward)
             done = lane.submit(steps, (), [], FREE, HOST_EVENT, self.label)
             lane.flush_for(done)
         done.wait_and_drop()

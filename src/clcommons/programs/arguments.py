@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 
 from clcommons import dtypes
-from clcommons.conversion import DType, item_bytes, to_size
+from clcommons.conversion import DType, is_native, item_bytes, to_size
 from clcommons.enums import AccessQualifier, AddressQualifier, QueueProperties, TypeQualifier
 from clcommons.memory.base import NO_TICKETS, Memory
 from clcommons.memory.buffer import Buffer, type_name
@@ -116,14 +116,14 @@ class ValueRule(Rule):
             raise self.refusal(value, "a typed value such as np.float32(1)", advice)
         if not is_numpy:
             raise self.refusal(value, "a NumPy record", "; make one with np.array(fields, dtype)")
-        if not value.dtype.isnative:
+        if not is_native(value.dtype):
             return self.check(value.astype(value.dtype.newbyteorder("=")))
         self.check_dtype(value.dtype, "value")
         raise TypeError(f"{self.what} takes {element.size} bytes, not {value.nbytes}")
 
     def _is_as_it_stands(self, value: Any) -> bool:
         element = self.element
-        if not value.dtype.isnative or np.any(getattr(value, "_mask", False)):
+        if not is_native(value.dtype) or np.any(getattr(value, "_mask", False)):
             return False
         if element.name and value.dtype.kind not in "Vc":
             return bool(value.dtype == element.scalar and value.nbytes == element.size)

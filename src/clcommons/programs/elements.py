@@ -61,9 +61,16 @@ class Element(NamedTuple):
             value = np.frombuffer(self.sample, readable, 1, offset)[0]
             if value == mark - 1 or (value == 1 and number.itemsize == 1):  # a bool is 1
                 mark -= 1
-            elif not (value == mark <= FIRST_MARK or name.startswith(("pad", "_"))):
-                return False  # the lanes of a vector share one mark
+            elif value != mark or mark > FIRST_MARK:  # the lanes of a vector share one mark
+                is_padding = name.startswith(("pad", "_")) and not self._has(mark - 1, offset)
+                if not is_padding:
+                    return False
         return True
+
+    def _has(self, mark: int, offset: int) -> bool:
+        """Whether a member of any type starts at `offset` with `mark`."""
+        forms = [np.array(mark, code).tobytes() for code in ("i1", "f2", "f4", "f8")]
+        return self.sample.startswith(tuple(forms), offset)
 
 
 def built_in_element(name: str) -> Element:

@@ -126,6 +126,7 @@ class Kernel(Inhabitant[KernelState]):
     reference_count = Query(UINT)
 
     def __init__(self, program: "Program", name: str) -> None:
+        self._begin()
         with expect(program, KINDS["cl_program"], "program")._resource.lock:
             self._adopt(new_kernel(program._live(), name))
 

@@ -5,6 +5,7 @@ it is, and the bytes of a sample whose members hold known numbers.
 """
 
 import contextlib
+import re
 import struct
 from collections.abc import Sequence
 
@@ -60,6 +61,13 @@ def _probe_text(names: Sequence[str]) -> str:
     return f"\n{head}{opening}{body}\n}}\n"
 
 
+def _without_macros(text: str, options: str, appendix: str) -> str:
+    """The driver's names are from after preprocessing, so macros must not apply to them again."""
+    defined = {*re.findall(r"#\s*define\s+(\w+)", text), *re.findall(r"-D\s*(\w+)", options)}
+    clashing = sorted(defined.intersection(re.findall(r"\w+", appendix)))
+    return "".join(f"\n#undef {name}" for name in clashing) + appendix
+
+
 def _run(site: Site, units: Sequence[Unit], appendix: str, nbytes: int) -> bytes:
     with contextlib.ExitStack() as stack:
 
@@ -70,7 +78,7 @@ def _run(site: Site, units: Sequence[Unit], appendix: str, nbytes: int) -> bytes
         parts: list[CData] = []
         translate = compiler.build if len(units) == 1 else compiler.compile_only
         for source, options in units:
-            text = source.text + ("" if parts else appendix)
+            text = source.text + ("" if parts else _without_macros(source.text, options, appendix))
             parts.append(own(compiler.from_text(site, text), lib.clReleaseProgram))
             translate(site, parts[-1], f"{options} -w", None, False)
         is_whole = len(parts) == 1

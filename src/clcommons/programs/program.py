@@ -135,6 +135,7 @@ class Program(Inhabitant[ProgramState]):
         build: bool = True,
         context: Context | None = None,
     ) -> None:
+        self._begin()
         self._cook(
             sources.recipe(_parts_of(source), defines, include_dirs), options, build, context
         )

@@ -71,6 +71,18 @@ class Backlog:
             lane.site.advance()
         return completion
 
+    def is_gated(self) -> bool:
+        """Whether a command here waits for a user event, itself or through other backlogs."""
+        reached = [self]
+        for backlog in reached:
+            for wait in [wait for command in backlog.commands for wait in command.waits]:
+                if wait.outcome is None and wait.last is None:
+                    if wait.by_user:
+                        return True
+                    if wait.lane is not None and wait.lane.backlog not in reached:
+                        reached.append(wait.lane.backlog)
+        return False
+
     def advance(self) -> bool:
         """Issue what may go, and fail what never can. Tell whether anything moved."""
         waiting: list[Command] = []

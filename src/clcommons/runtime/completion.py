@@ -2,6 +2,7 @@
 
 import _thread
 import math
+import sys
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -212,6 +213,8 @@ class Pending(Completion):
                     if self.last is not None:
                         self.flush()
                         break
+                if self.lock._is_owned() or sys.is_finalizing():
+                    raise Error("a finaliser cannot wait for this event, which needs other threads")
                 check(lib.CLC_FORKED if loader.forked else 0, "clWaitForEvents")
                 signal.acquire(timeout=_next_slice(deadline))
         finally:

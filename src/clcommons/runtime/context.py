@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from clcommons.enums import DeviceType, MemFlags, MemObjectType, Named, member
 from clcommons.errors import UnsupportedError
+from clcommons.lifetime import with_release
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, address_of, call, create, listing
 from clcommons.runtime import discovery, scopes
@@ -37,6 +38,13 @@ def _devices_in(context: "Context") -> tuple[Device, ...]:
     return tuple(cast(Device, Device._from_handle(handle)) for handle in context._resource.devices)
 
 
+def _hold_devices(site: Site, devices: Iterable[Handle[Any]]) -> None:
+    for device in devices:
+        with device._resource.lock:
+            device._resource.hold()
+            site.units.append(device._resource)
+
+
 class Context(Handle[Site]):
     """One or more devices of one platform, which share memory and programs.
 
@@ -56,6 +64,7 @@ class Context(Handle[Site]):
     reference_count = Query(UINT)
 
     def __init__(self, devices: Device | Iterable[Device]) -> None:
+        self._begin()
         given = devices if isinstance(devices, Iterable) else [devices]
         chosen = list(dict.fromkeys(expect(device, Device, "each device") for device in given))
         if not chosen:
@@ -68,6 +77,7 @@ class Context(Handle[Site]):
             site = Site(NULL, {handle: root_of(handle) for handle in handles})
             properties = [lib.CL_CONTEXT_PLATFORM, address_of(platform._resource.handle), 0]
             site.handle = create(lib.clCreateContext, properties, len(handles), handles, NULL, NULL)
+            _hold_devices(site, chosen)
         self._adopt(site)
         KNOWN[site.handle] = site
 
@@ -84,6 +94,8 @@ class Context(Handle[Site]):
         with site.lock:
             call(lib.clRetainContext, handle)
             if KNOWN.setdefault(handle, site) is site:
+                with with_release([Device._from_handle(device) for device in handles]) as devices:
+                    _hold_devices(site, devices)
                 return cls._blank()._adopt(site)
         call(lib.clReleaseContext, handle)  # another thread came first
         return cls._from_handle(handle)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import weakref
 from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar, cast
 
@@ -65,6 +66,22 @@ def _status_of(event: "Event[Any]") -> ExecutionStatus | int:
 def _queue_of(event: "Event[Any]") -> Any:
     lane = event._resource.lane
     return lane and KINDS["cl_command_queue"]._wrap_resource(lane)
+
+
+def _call_back(
+    callback: Callable[[Any], object], original: "weakref.ref[Any]", stand_in: Any, hold: list[Hold]
+) -> None:
+    """Pass the user's own wrapper if it is still there. To hold it would bar its collection."""
+    event, completion = original(), hold[0].resource
+    if event is None or event._released:
+        with completion.lock:
+            event = stand_in._adopt(completion)
+    try:
+        callback(event)
+    finally:
+        if event is stand_in:
+            event.release()
+        hold.clear()
 
 
 class Event(Inhabitant[Completion], Generic[T]):
@@ -167,20 +184,12 @@ class Event(Inhabitant[Completion], Generic[T]):
         with self._resource.lock:
             completion = self._live()
             if completion.poll() > 0:
-                task = functools.partial(self._call_back, callback, [Hold(completion)])
+                task = functools.partial(
+                    _call_back, callback, weakref.ref(self), self._sibling(), [Hold(completion)]
+                )
                 dispatcher.watch(completion, functools.partial(workers.callbacks.post, task))
                 return
         callback(self)
-
-    def _call_back(self, callback: Callable[[Self], object], hold: list[Hold]) -> None:
-        with self._resource.lock:
-            event = self._sibling()._adopt(self._resource) if self._released else self
-        try:
-            callback(event)
-        finally:
-            if event is not self:
-                event.release()
-            hold.clear()
 
     def __await__(self) -> Generator[Any, None, T]:
         import asyncio
@@ -224,6 +233,7 @@ class UserEvent(Event[None]):
     __slots__ = ()
 
     def __init__(self, context: Context | None = None) -> None:
+        self._begin()
         context = chosen_context(context)
         with context._resource.lock:
             self._adopt(Pending(context._live(), None, CommandType.USER))

@@ -46,6 +46,20 @@ class Handle(Queryable, Generic[R]):
         super().__init_subclass__(**options)
         if "_c_type" in vars(cls):
             KINDS[cls._c_type] = cls
+        if theirs := vars(cls).get("__del__"):
+
+            def __del__(self: Self) -> None:
+                try:
+                    theirs(self)
+                finally:
+                    Handle.__del__(self)  # or another object would come to have its entry in LIVE
+
+            cls.__del__ = __del__  # type: ignore[method-assign,assignment]
+
+    def _begin(self) -> None:
+        """A constructor's first step. A second life would revive the views of the first."""
+        if hasattr(self, "_resource"):
+            raise TypeError(f"this {type(self).__name__} has already been initialised")
 
     def _adopt(self, resource: R) -> Self:
         """Become an owner of `resource`, under its lock."""

@@ -122,7 +122,7 @@ class Lane(Resource):
                     else:
                         marks.append(other.mark())
                 if operand.mirror is not None:
-                    steps = operand.mirror.around(steps, writes)
+                    steps = operand.mirrored(steps, start, stop, writes)
             waits = waits + marks if marks else waits
             if self.backlog.commands or (waits and not all(map(is_issuable, waits))):
                 completion = self.backlog.add(steps, accesses, waits, order, event, label)
@@ -236,7 +236,7 @@ class Lane(Resource):
 
     def mark(self) -> Completion:
         """A held event for the work here, short of any that waits for a user event."""
-        if self.backlog.commands and not self.site.is_gated():
+        if self.backlog.commands and not self.backlog.is_gated():
             mark: Completion = self.submit(MARKER, (), [], FOLLOWS, EVENT, MARKER_LABEL)
             return mark
         return self._mark_issued()

@@ -70,6 +70,7 @@ class Queue(Inhabitant[Lane]):
         on_device_default: bool = False,
         size: int | None = None,
     ) -> None:
+        self._begin()
         on_device = on_device or on_device_default
         wishes = [profiling, out_of_order or on_device, on_device, on_device_default]
         wanted = [flag for flag, wish in zip(_OPTIONS.values(), wishes, strict=True) if wish]

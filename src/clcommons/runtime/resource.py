@@ -29,7 +29,7 @@ class Resource:
     __slots__ = ("exported", "handle", "holds", "kept", "lock", "owners", "parent")
     retain_call: ClassVar[CFunction]
     release_call: ClassVar[CFunction]
-    mirror: Any = None  # if there is one, `mirror.around(steps, writes)` is what a command runs
+    mirror: Any = None
 
     def __init__(self, handle: CData, parent: "Resource | None") -> None:
         self.handle = handle
@@ -62,6 +62,10 @@ class Resource:
     def claim(self, lane: Any, start: int, stop: int, writes: bool, plain: bool) -> Sequence[Any]:
         """Note a command's use of some bytes, and name the lanes whose work must end before it."""
         return ()
+
+    def mirrored(self, steps: Any, start: int, stop: int, writes: bool) -> Any:
+        """What a command must run in place of `steps`, where there is a `mirror`."""
+        return self.mirror.around(steps, start, stop, writes)
 
     def abandon(self) -> None:
         """The last wrapper is going."""
@@ -110,14 +114,17 @@ def exclusively(lock: Any, action: Callable[[], object], wait: bool) -> None:
     """
     if loader.forked:
         return
-    if not lock._is_owned() and lock.acquire(wait):
+    if not lock._is_owned():
         try:
-            action()
+            # Inside the `try`, or Ctrl-C just after it would leave the lock taken for good.
+            if lock.acquire(wait):
+                action()
+                return
         finally:
-            lock.release()
-    else:
-        _postponed[object()] = (lock, action)
-        workers.latecomers.post(functools.partial(run_postponed, lock))
+            if lock._is_owned():
+                lock.release()
+    _postponed[object()] = (lock, action)
+    workers.latecomers.post(functools.partial(run_postponed, lock))
 
 
 def run_postponed(lock: Any) -> None:

@@ -13,7 +13,7 @@ from clcommons.raw.calls import CData, CFunction, call
 from clcommons.runtime import scopes, workers
 from clcommons.runtime.lane import Lane, make_queue
 from clcommons.runtime.pool import Pool
-from clcommons.runtime.resource import KNOWN, Resource, each, run_postponed
+from clcommons.runtime.resource import KNOWN, Resource, each, exclusively, run_postponed
 
 if TYPE_CHECKING:
     from clcommons.runtime.device import Device
@@ -46,6 +46,7 @@ class Site(Resource):
         super().__init__(handle, None)
         roots = list(devices.values())
         self.devices = devices
+        self.units: list[Resource] = []  # held, as no driver keeps a context's sub-devices for it
         self.platform = roots[0].platform
         self.version = self.platform._version()
         self.discrete = any(map(is_discrete, roots))
@@ -65,6 +66,7 @@ class Site(Resource):
         self.pinned_pool = Pool(GIB // 2)
         self.lanes: list[Lane] = []
         self.kept_objects: dict[object, Any] = {}
+        self.sharers: list[Any] = []  # the buffers over users' arrays
         self.lender = Lender()
         self.cache: dict[Any, Any] = {}
         self.default: Lane | None = None
@@ -125,15 +127,6 @@ class Site(Resource):
     def _stalled(self) -> list[Lane]:
         return [lane for lane in self.lanes if lane.backlog.commands]
 
-    def is_gated(self) -> bool:
-        """Whether any command waits for a user event."""
-        return any(
-            wait.by_user and wait.outcome is None
-            for lane in self._stalled()
-            for command in lane.backlog.commands
-            for wait in command.waits
-        )
-
     def outlast(self, resource: Resource) -> None:
         """Hold `resource` until the work that is on the devices now has ended."""
         for lane in self.lanes.copy():
@@ -159,12 +152,10 @@ class Site(Resource):
     def make_room(self) -> None:
         gc.collect()
         run_postponed(self.lock)
+        self.trim()
         for site in sites():
-            if site.lock.acquire(timeout=0.1):
-                try:
-                    site.trim()
-                finally:
-                    site.lock.release()
+            if site is not self:
+                exclusively(site.lock, site.trim, False)
         workers.reaper.drain()
 
     def trim(self) -> None:
@@ -175,12 +166,20 @@ class Site(Resource):
         if not self.holds and not self.closed:
             self.closed = self.lender._released = True
             self.cache.clear()
-            parts = [super(), *self.lanes, *self._kept_apart_from_lanes()]
+            parts = [self, *self.lanes, *self._kept_apart_from_lanes()]
             self.kept_objects.clear()
             try:
                 self.trim()
             finally:
                 each(operator.methodcaller("destroy"), parts)
+
+    def destroy(self) -> None:
+        try:
+            super().destroy()
+        finally:
+            for unit in self.units:
+                with unit.lock:
+                    unit.drop()
 
     def _kept_apart_from_lanes(self) -> list[Resource]:
         return [kept for kept in self.kept_objects.values() if not isinstance(kept, Lane)]

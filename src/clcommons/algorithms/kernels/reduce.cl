@@ -28,7 +28,10 @@ INLINE ACC gather(PARAMETERS, global const ACC *below, bool is_upper, bool is_wh
                     combine(inner[lane], fetch(ARGUMENTS, below, is_upper, is_whole, row + lane, n));
         for (int lane = 0; lane < LANES; lane++) outer[lane] = combine(outer[lane], inner[lane]);
     }
+    /* Intel's compiler crashes on this tree of max(a, b) when it is unrolled. */
+#pragma nounroll
     for (int width = LANES / 2; width; width /= 2)
+#pragma nounroll
         for (int lane = 0; lane < width; lane++) outer[lane] = combine(outer[lane], outer[lane + width]);
     return outer[0];
 }

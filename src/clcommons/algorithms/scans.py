@@ -7,9 +7,9 @@ import numpy as np
 
 from clcommons import Buffer, Queue, dtypes, let_release
 from clcommons.algorithms import numbers
-from clcommons.algorithms.job import Job, as_bytes, check_buffer, overlap
+from clcommons.algorithms.job import Job, as_bytes, check_buffer
 from clcommons.algorithms.numbers import DType, Monoid
-from clcommons.algorithms.reduce import head_of, reduce_levels, reduction
+from clcommons.algorithms.reductions import head_of, reduce_levels, reduction
 
 _FILES = ("group.cl", "reduce.cl", "scan.cl")
 _count_nonzero = reduction(np.uint64, "0", "a + b", map="x[i] != 0")
@@ -91,7 +91,7 @@ def scan(
             out = own(buffer.mimic(buffer.size, result, "read_write"))
         with Job(buffer, queue) as job:
             is_in_place = buffer.span == out.span and stored.itemsize == out.dtype.itemsize
-            source = job.passable(buffer, apart=overlap(buffer, out) and not is_in_place)
+            source = job.passable(buffer, apart=buffer.shares_memory(out) and not is_in_place)
             scan_into(job, source, job.passable(out, reads=False, writes=True), op, bool(inclusive))
         return out
 

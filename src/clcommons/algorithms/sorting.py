@@ -6,9 +6,9 @@ import numpy as np
 
 from clcommons import Buffer, Queue, dtypes
 from clcommons.algorithms import numbers
-from clcommons.algorithms.job import Job, as_bytes, check_buffer, overlap
+from clcommons.algorithms.job import Job, as_bytes, check_buffer
 from clcommons.algorithms.numbers import DType
-from clcommons.algorithms.scan import scan_into
+from clcommons.algorithms.scans import scan_into
 
 _DIGITS, _DIGIT_BITS = 256, 8
 _MAX_SHARE = 1 << 30  # a work-group counts in 32 bits
@@ -35,7 +35,7 @@ def _check(keys: Buffer, values: Buffer | None) -> None:
     if values is not None:
         if check_buffer(values, "values", is_written=True).shape[:1] != keys.shape:
             raise ValueError(f"values has shape {values.shape}, and keys has {keys.shape}")
-        if keys.contiguous and values.contiguous and overlap(keys, values):
+        if keys.shares_memory(values):
             raise ValueError("keys and values must not share memory")
 
 
