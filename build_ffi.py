@@ -104,6 +104,8 @@ def make_builder() -> FFI:
     ffi.cdef(TYPES.format(typedefs="\n".join(typedefs)))
     ffi.cdef("\n".join(f"#define {name} ..." for name in constants))
     ffi.cdef("".join(f"{r} {n}({p.replace('CL_CALLBACK', '')});" for r, n, p in core))
+    quick = [row for row in core if row[1] in ("clEnqueueReadBuffer", "clEnqueueWriteBuffer")]
+    ffi.cdef("".join(f"{result} quick_{name}({parameters});" for result, name, parameters in quick))
     ffi.cdef(f"struct clc_table {{ {''.join(f'void *{name};' for _, name, _ in core)} }};")
     ffi.cdef("\n".join(re.findall(r"^extern [^;]+;", own, flags=re.M)))
     ffi.cdef('extern "Python+C" cl_int clc_load(void);')
@@ -111,7 +113,7 @@ def make_builder() -> FFI:
     limited_api = not sysconfig.get_config_var("Py_GIL_DISABLED")
     ffi.set_source(
         "clcommons._native",
-        "#include <CL/clcommons.h>",
+        "#include <CL/clcommons.h>\n#include <CL/clcommons_gil.h>",
         sources=[f"src/clcommons/raw/{c.name}" for c in sorted(ROOT.glob("src/clcommons/raw/*.c"))],
         include_dirs=["include", str(GENERATED), str(include_dir)],
         define_macros=[("Py_LIMITED_API", "0x030B0000")] if limited_api else [],

@@ -83,6 +83,7 @@ def test_ctrl_c_ends_every_wait_and_leaves_things_usable(cause):
     if cause == "kernel":
         require_concurrency()
     script = f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
         big, data = cl.Buffer(1 << 23), np.ones(1 << 23, "u1")
         gate = cl.UserEvent()
         if {cause == "kernel"}:

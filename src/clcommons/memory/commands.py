@@ -12,6 +12,8 @@ from clcommons.runtime.lane import Step
 if TYPE_CHECKING:
     from clcommons.memory.storage import Storage
 
+# NVIDIA's driver blocks in a larger transfer of ordinary memory until the queue has drained.
+NON_BLOCKING_LIMIT = 1 << 15
 _PATTERN_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 _FILL_REACH = 2**31 - 2**24  # NVIDIA's driver faults in a fill that goes near byte 2^31
 _TILE_BYTES = 1 << 15
@@ -23,6 +25,8 @@ def transfer(
     """Between `layout` and packed host memory."""
     run = lib.clEnqueueWriteBuffer if upward else lib.clEnqueueReadBuffer
     if layout.contiguous:
+        if not blocking and layout.nbytes <= NON_BLOCKING_LIMIT:
+            run = lib.quick_clEnqueueWriteBuffer if upward else lib.quick_clEnqueueReadBuffer
         return [(run, (memory.handle, blocking, layout.offset, layout.nbytes, host))]
     rect = lib.clEnqueueWriteBufferRect if upward else lib.clEnqueueReadBufferRect
     return [

@@ -13,7 +13,7 @@ import numpy as np
 from clcommons.conversion import Array
 from clcommons.enums import CommandType, MapFlags, member
 from clcommons.errors import Error, ReleasedError
-from clcommons.memory import transfer
+from clcommons.memory import commands, transfer
 from clcommons.memory.layout import Layout
 from clcommons.memory.pinning import Anchor, pinned_array
 from clcommons.raw import ffi, lib
@@ -27,7 +27,7 @@ from clcommons.runtime.resource import each, exclusively, finalise
 if TYPE_CHECKING:
     from clcommons.memory.array import DeviceArray
 
-_PIN_ABOVE = transfer.NON_BLOCKING_LIMIT
+_PIN_ABOVE = commands.NON_BLOCKING_LIMIT
 _WRITES = {"r": False, "w": True, "rw": True}
 _UNMAP_LABEL: Label = (CommandType.UNMAP_MEM_OBJECT, 0)
 

@@ -8,6 +8,7 @@ from clcommons.conversion import Array
 from clcommons.enums import CommandType
 from clcommons.errors import Error
 from clcommons.memory import staging
+from clcommons.memory.commands import NON_BLOCKING_LIMIT
 from clcommons.memory.layout import Layout
 from clcommons.memory.pinning import PinnedBlock, is_pinned, pinned_block
 from clcommons.memory.storage import Storage
@@ -20,8 +21,6 @@ from clcommons.runtime.lane import EVENT, HOST_EVENT, MARKER, MARKER_LABEL, Acce
 if TYPE_CHECKING:
     from clcommons.memory.array import DeviceArray
 
-# NVIDIA's driver blocks in a larger transfer of ordinary memory until the queue has drained.
-NON_BLOCKING_LIMIT = 1 << 15
 # Of a read and of a write. Between the two sizes, the driver's own copy is the quickest.
 BOUNCE_LIMIT = (1 << 20, 1 << 16)
 STAGING_FROM = (2 << 20, 8 << 20)

@@ -63,6 +63,7 @@ def compile_only(state: ProgramState) -> None:
 
 def announce(state: ProgramState, log: str) -> None:
     """Note that the source has compiled, and pass on the compiler's warnings."""
+    state.log = log  # read once, since NVIDIA's driver does not keep it
     state.units = [] if state.source is None else [Unit(state.source, state.options)]
     if remarks := explain(log, state.source, "warning"):
         message = f"the compiler for {compiler.device_names(state.site)} warns:\n{remarks}"
@@ -76,7 +77,7 @@ def store(state: ProgramState, key: str) -> None:
         _read_signatures(state)
         signatures = {name: [p.info() for p in listed] for name, listed in state.signatures.items()}
         if len(binaries) == len(state.site.devices) and all(binaries):
-            cache.store(key, [compiler.log_of(state.site, state.handle), signatures], binaries)
+            cache.store(key, [state.log, signatures], binaries)
 
 
 def restore(site: Site, key: str, options: str) -> ProgramState | None:
@@ -92,7 +93,7 @@ def restore(site: Site, key: str, options: str) -> ProgramState | None:
             lib.clReleaseProgram(handle)
         return None
     state = ProgramState(handle, site)
-    state.cached_log, state.is_pristine = log, False
+    state.log, state.is_pristine = log, False
     for name, parameters in signatures.items():
         state.signatures[name] = tuple(map(Parameter._restored, parameters))
     return state

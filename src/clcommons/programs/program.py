@@ -309,8 +309,8 @@ class Program(Inhabitant[ProgramState]):
         with let_release(self._take(context, make)):
             state = self._resource
             state.recipe, state.source, state.options = recipe, source, flags
-            if state.cached_log is not None:
-                building.announce(state, state.cached_log)
+            if state.log is not None:
+                building.announce(state, state.log)
             elif build:
                 building.build(state)
                 if is_cacheable:
@@ -332,7 +332,7 @@ class Program(Inhabitant[ProgramState]):
         if source is None or (old.is_pristine and source == old.source):
             if old.kernels:
                 raise Error("this Program has kernels, and no source to build a new one from")
-            old.options = text
+            old.options, old.log = text, None
             return
         with self.context as context:
             fresh = self._blank()._make(context, lambda site: compiler.from_text(site, source.text))
@@ -381,7 +381,7 @@ class Program(Inhabitant[ProgramState]):
         """What the compiler said, for all devices."""
         with self._resource.lock:
             state = self._live()
-            return state.cached_log or compiler.log_of(state.site, state.handle)
+            return state.log or compiler.log_of(state.site, state.handle)
 
     def build_info(self, device: Device | None = None) -> BuildInfo:
         """The status, options and log of the build on a device, by default the first."""
@@ -389,8 +389,8 @@ class Program(Inhabitant[ProgramState]):
             state = self._live()
             info = BuildInfo(state.site.version, state.handle, device_in(state.site, device))
             info._answers["build_options"] = state.options
-            if state.cached_log is not None:
-                info._answers["build_log"] = state.cached_log
+            if state.log is not None and len(state.site.devices) == 1:
+                info._answers["build_log"] = state.log
             return info
 
     def __getitem__(self, name: str) -> Kernel:

@@ -35,7 +35,7 @@ class ProgramState(Resident):
         self.options = ""
         self.units: list[Unit] = []
         self.is_pristine = True  # nothing has tried to compile it
-        self.cached_log: str | None = None
+        self.log: str | None = None  # of a build that succeeded
         self.signatures: dict[str, tuple[Parameter, ...]] = {}
         self.kernels: dict[str, KernelState] = {}
         self._elements: dict[str, Element] = {}

@@ -185,7 +185,7 @@ class Lane(Resource):
             self.site.make_room()
             status = function(queue, *arguments, len(events), events or NULL, made)
         if status:
-            raise error_for(status, function.__name__)
+            raise error_for(status, function.__name__.removeprefix("quick_"))
         return made[0] if event else None
 
     def run_now(self, steps: Sequence[Step]) -> None:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 
 from clcommons.errors import LeakError
+from clcommons.runtime import workers
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -69,6 +70,7 @@ def track_leaks() -> Iterator[None]:
         trackers.remove(tracker)
     if _made_under(tracker):
         gc.collect()
+        workers.latecomers.drain()
     if leaked := _made_under(tracker):
         count = leaked.total()
         lines = [f"\n  {what}{f' ({n} times)' if n > 1 else ''}" for what, n in leaked.items()]
