@@ -1,7 +1,7 @@
 """A long run that must stay right and must not grow: python benchmarks/soak.py
 
-It makes a million create/launch/release rounds over 8 threads, then ten million launches without a
-finish. On a GPU it also fills the device's memory, and recovers.
+On a GPU it first fills the device's memory, and recovers. Then it makes a million
+create/launch/release rounds over 8 threads, and ten million launches without a finish.
 """
 
 import argparse
@@ -98,10 +98,10 @@ def main():
     device = cl.set_default().device
     print(device)
     with cl.Program(SOURCE) as program:
-        create_launch_release(program["add"], arguments.rounds)
-        launch_without_finish(program["add"], arguments.launches)
         if not device.host_unified_memory and cl.DeviceType.CPU not in device.type:
             exhaust_and_recover(program["add"], device)
+        create_launch_release(program["add"], arguments.rounds)
+        launch_without_finish(program["add"], arguments.launches)
     cl.clear_default()
     require(not cl.live_objects(), f"objects were left: {cl.live_objects()}")
 
