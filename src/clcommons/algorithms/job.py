@@ -41,7 +41,7 @@ class Tiling(NamedTuple):
         return self.group * self.items
 
     def tiles(self, count: int) -> int:
-        return -(-count // (self.group * self.items))
+        return -(-count // self.tile)
 
 
 _tiling = functools.cache(Tiling)

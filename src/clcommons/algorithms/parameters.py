@@ -123,13 +123,13 @@ def _prepare_awkward(
     for index, parameter, buffer in buffers:
         writers = [other for at, other in written if at != index and buffer.shares_memory(other)]
         is_aliased |= bool(writers)
-        if parameter.is_written and any(other != buffer for other in writers):
+        # As in NumPy, an input is read as it was before, however an output overlaps it.
+        is_shifted = any(other != buffer for other in writers)
+        if parameter.is_written and is_shifted:
             raise ValueError(
                 f"{parameter.name} overlaps another buffer that may be written; declare the one "
                 "that is only read as const"
             )
-        # As in NumPy, an input is read as it was before, however an output overlaps it.
-        is_shifted = any(other != buffer for other in writers)
         twins = (
             [at for at, _, other in buffers if at < index and other == buffer] if written else []
         )
