@@ -101,3 +101,18 @@ def test_ctrl_c_ends_every_wait_and_leaves_things_usable(cause):
         print(x.read()[0], x.map_count)
     """
     assert output_of(SET_UP + script) == "True " * len(WAITS) + "5 0"
+
+
+@pytest.mark.parametrize("maker", ["Queue", "with_default"])
+def test_a_queue_may_go_while_the_driver_is_still_ending_its_last_command(maker):
+    script = f"""
+        from clcommons.raw import ffi, lib
+        dawdle = ffi.callback("void(cl_event, cl_int, void *)", lambda *_: time.sleep(0.1))
+        with cl.{maker}(out_of_order=True) as unordered, cl.Buffer(1 << 26) as big:
+            with big.enqueue_fill(1, queue=unordered) as filled:
+                lib.clSetEventCallback(filled.extract(), lib.CL_COMPLETE, dawdle, ffi.NULL)
+            unordered.finish()
+        time.sleep(0.3)
+        print(x.enqueue_read().result(timeout=10)[0])
+    """
+    assert output_of(SET_UP + script) == "1"

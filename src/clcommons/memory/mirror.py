@@ -11,7 +11,8 @@ from clcommons.memory.storage import Storage, check_size, new_storage
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, address_of
 from clcommons.runtime.lane import Step
-from clcommons.runtime.site import POCL, Site
+from clcommons.runtime.platform import POCL
+from clcommons.runtime.site import Site
 
 
 class Mirror:

@@ -9,8 +9,9 @@ from clcommons.programs.diagnostics import explain
 from clcommons.programs.source import Source
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, call, create
+from clcommons.runtime.platform import POCL
 from clcommons.runtime.query import SIZES, TEXT
-from clcommons.runtime.site import POCL, Site
+from clcommons.runtime.site import Site
 
 _FAILURES = {
     lib.CL_BUILD_PROGRAM_FAILURE: "the program did not build",

@@ -1,5 +1,6 @@
 """The state behind a queue. Every command reaches the driver through a lane."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -7,9 +8,10 @@ from clcommons.enums import CommandType, QueueProperties
 from clcommons.errors import OUT_OF_MEMORY, Error, ReleasedError, error_for
 from clcommons.raw import ffi, lib, loader
 from clcommons.raw.calls import NULL, CData, CFunction, address_of, call, create
-from clcommons.runtime import dispatcher
+from clcommons.runtime import dispatcher, workers
 from clcommons.runtime.backlog import FOLLOWS, PLAIN, Backlog, is_issuable
 from clcommons.runtime.completion import DEPENDENCY_FAILED, Completion
+from clcommons.runtime.platform import INTEL_CPU
 from clcommons.runtime.resource import KNOWN, Resource, each
 
 if TYPE_CHECKING:
@@ -299,8 +301,22 @@ class Lane(Resource):
         self.refresh()
         self.site.lanes.remove(self)
         self.forget()
-        queues = [self.handle] if self._timed is None else [self.handle, self._timed]
+        queues = [] if self._timed is None else [self._timed]
+        is_on_host = QueueProperties.ON_DEVICE not in self.properties
+        if self.site.platform.name == INTEL_CPU and is_on_host and not self.in_order:
+            workers.reaper.post(functools.partial(workers.run_or_warn, _outwait, self.handle))
+        else:
+            queues.append(self.handle)
         each(lambda queue: call(lib.clReleaseCommandQueue, queue), queues)
+
+
+def _outwait(queue: CData) -> None:
+    """Release a queue once the driver's threads have let go of it, which no event tells.
+
+    One of Intel's that is left with the last reference waits for itself, and never works again.
+    """
+    lib.clFinish(queue)
+    call(lib.clReleaseCommandQueue, queue)
 
 
 def remember(by_lane: dict[Lane, T], lane: Lane, value: T) -> T:

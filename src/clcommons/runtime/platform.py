@@ -7,6 +7,10 @@ from clcommons.raw.calls import CData, call, listing
 from clcommons.runtime.hardware import Hardware
 from clcommons.runtime.query import NAME_VERSIONS, TEXT, ULONG, VERSION, WORDS, Query
 
+# The names of the platforms whose quirks need a route of their own.
+POCL = "Portable Computing Language"
+INTEL_CPU = "Intel(R) OpenCL"
+
 
 class Platform(Hardware):
     """One driver. Get it from `platforms()`. Releasing it is harmless."""

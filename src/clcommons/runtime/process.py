@@ -25,10 +25,11 @@ def _settle_at_exit() -> None:
         return
     deadline = time.monotonic() + _GRACE_SECONDS
     lanes = [lane for site in sites() for lane in site.lanes]
-    if not all([_has_drained(lane, deadline) for lane in lanes]):  # noqa: C419
-        lib.clc_exit_without_drivers()
+    drained = [_has_drained(lane, deadline) for lane in lanes]
     while workers.reaper.unfinished and time.monotonic() < deadline:
         time.sleep(0.001)
+    if workers.reaper.unfinished or not all(drained):
+        lib.clc_exit_without_drivers()
 
 
 def _has_drained(lane: Lane, deadline: float) -> bool:

@@ -12,6 +12,7 @@ from clcommons.raw import lib
 from clcommons.raw.calls import CData, CFunction, call
 from clcommons.runtime import scopes, workers
 from clcommons.runtime.lane import Lane, make_queue
+from clcommons.runtime.platform import INTEL_CPU, POCL
 from clcommons.runtime.pool import Pool
 from clcommons.runtime.resource import KNOWN, Resource, each, exclusively, run_postponed
 
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 GIB = 1 << 30
-POCL = "Portable Computing Language"
 
 
 def is_discrete(device: "Device") -> bool:
@@ -55,7 +55,7 @@ class Site(Resource):
         self.coherent = (
             self.unified
             and all(DeviceType.CPU in root.type for root in roots)
-            and self.platform.name in (POCL, "Intel(R) OpenCL")
+            and self.platform.name in (POCL, INTEL_CPU)
         )
         self.alignment = max(root.mem_base_addr_align for root in roots) // 8
         self.max_allocation = min(root.max_mem_alloc_size for root in roots)
