@@ -383,6 +383,37 @@ def test_repeated_launches_need_no_python_checks(program, kernels, monkeypatch):
         assert buffers[0].read().tolist() == [3] * 4
 
 
+def test_the_c_launch_declines_what_only_looks_like_an_argument(queue, program, device):
+    with ints([0] * 4) as x, cl.Context(device) as other, cl.Buffer(4, "i4", context=other) as far:
+        add, lent = program["add"], other.queue
+        for _ in range(2):
+            add(4, x, 1, queue=queue)
+        for wrong, error in [
+            (lambda: add(4, far, 1), ValueError),
+            (lambda: add(4, x, 1, queue=lent), ValueError),
+            (lambda: add(4, queue, 1), TypeError),
+            (lambda: add(4, add, 1), TypeError),
+            (lambda: add(4, x, 1, queue=x), TypeError),
+            (lambda: add(4, cl.Buffer.__new__(cl.Buffer), 1), AttributeError),
+            (lambda: add(4, x, 1, queue=cl.Queue.__new__(cl.Queue)), TypeError),
+            (lambda: cl.Kernel.__new__(cl.Kernel)(4, x, 1), AttributeError),
+        ]:
+            with pytest.raises(error):
+                wrong()
+        assert x.read().tolist() == [2] * 4
+
+
+def test_a_lent_queue_ends_with_its_lender(shared_context, program):
+    with ints([0]) as x, shared_context.retain() as lender:
+        lent = lender.queue
+        for _ in range(2):
+            program["add"](1, x, 1, queue=lent)
+        lender.release()
+        with pytest.raises(cl.ReleasedError):
+            program["add"](1, x, 1, queue=lent)
+        assert x.read() == [2]
+
+
 def test_a_buffer_may_follow_svm_that_has_been_freed(queue, program):
     require(has("svm_capabilities"), "SVM")
     with ints([0]) as x:

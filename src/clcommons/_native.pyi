@@ -7,6 +7,7 @@ lib: Any
 def accelerate(
     kernel_class: type,
     docs: tuple[bytes, ...],
+    classes: dict[str, type],
     scope_stack: Callable[[], object],
     outermost_scope: object,
     choose_lane: Callable[[Any, Any], object],

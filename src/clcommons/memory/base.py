@@ -9,13 +9,10 @@ from clcommons.raw import lib
 from clcommons.raw.calls import CData, address_of
 from clcommons.runtime.context import Inhabitant
 from clcommons.runtime.handle import Handle
-from clcommons.runtime.lane import Access, Lane
+from clcommons.runtime.lane import Access
 from clcommons.runtime.query import BOOL, PROPERTIES, UINT, Decoder, Query, enum_of, known
 from clcommons.runtime.resource import each
 from clcommons.runtime.site import Site
-
-NO_TICKETS: dict[Lane, Any] = {}
-"""The tickets of what has been released. Nothing is ever added."""
 
 _MAX_SLICES = 128
 _WRAPPERS: dict[object, type["Memory"]] = {}
@@ -31,9 +28,9 @@ def _whole_of(memory: "Memory") -> "Memory | None":
 
 
 class Memory(Inhabitant[Storage]):
-    """A memory object. `_tickets` holds the launches that may take it without another check."""
+    """A memory object."""
 
-    __slots__ = ("_layout", "_life", "_slices", "_tickets")
+    __slots__ = ("_layout", "_life", "_slices")
     _c_type = "cl_mem"
     _state_type = Storage
     _prefix = "CL_MEM_"
@@ -42,7 +39,6 @@ class Memory(Inhabitant[Storage]):
     _layout: Layout
     _life: int
     _slices: dict[object, tuple[Layout, Any]] | None  # not `None` once it has had a view
-    _tickets: dict[Lane, Any]
 
     context = Inhabitant._context_query()
     type: Query[MemObjectType] = Query(lambda memory: memory._resource.kind)
@@ -72,7 +68,7 @@ class Memory(Inhabitant[Storage]):
         sibling = self._blank()
         sibling._layout = layout or self._layout
         sibling._life = self._life
-        sibling._tickets = {}
+        sibling._tickets = []
         sibling._slices = None
         return sibling
 
@@ -91,7 +87,7 @@ class Memory(Inhabitant[Storage]):
         """A view of some rows. Loops take the same ones again, so those share their tickets."""
         slices, key = self._slices_of_owner(), (self._layout, rows.indices(self._layout.shape[0]))
         if key not in slices:
-            slices[key] = self._layout.indexed(rows, 1), {}
+            slices[key] = self._layout.indexed(rows, 1), []
         layout, tickets = slices[key]
         view = self._sibling(layout)._borrow(self._live(), self)
         view._tickets = tickets
@@ -129,7 +125,6 @@ class Memory(Inhabitant[Storage]):
         return storage, layout.offset, layout.stop, writes
 
     def _let_go(self) -> None:
-        self._tickets = NO_TICKETS
         storage = self._resource
         if self._slices is not None:
             storage.usage.revoke()
@@ -141,10 +136,6 @@ class Memory(Inhabitant[Storage]):
                 )
         finally:
             Handle._let_go(self)
-
-    def _end_view(self) -> None:
-        with self._resource.lock:
-            self._tickets = NO_TICKETS
 
     def _identity(self) -> object:
         layout = self._layout

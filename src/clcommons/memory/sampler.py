@@ -4,12 +4,10 @@ from typing import Self
 
 from clcommons.enums import AddressingMode, FilterMode, Named, member
 from clcommons.errors import UnsupportedError
-from clcommons.memory.base import NO_TICKETS
 from clcommons.memory.storage import handle_bytes
 from clcommons.raw import lib
 from clcommons.raw.calls import CData, create
 from clcommons.runtime.context import Context, Inhabitant, chosen_context
-from clcommons.runtime.lane import Lane
 from clcommons.runtime.query import BOOL, PROPERTIES, UINT, Query, enum_of
 from clcommons.runtime.site import Resident, Site
 
@@ -72,12 +70,8 @@ class Sampler(Inhabitant[SamplerState]):
             self._adopt(SamplerState(handle, site))
 
     def _adopt(self, resource: SamplerState) -> Self:
-        self._tickets: dict[Lane, object] = {}
+        self._tickets = []
         return super()._adopt(resource)
-
-    def _let_go(self) -> None:
-        self._tickets = NO_TICKETS
-        super()._let_go()
 
     @classmethod
     def _foreign_state(cls, handle: CData, site: Site) -> SamplerState:

@@ -19,6 +19,7 @@ from clcommons.runtime import dispatcher
 from clcommons.runtime.lane import Lane, Step
 from clcommons.runtime.resource import Resource, each
 from clcommons.runtime.site import Resident, Site
+from clcommons.runtime.tickets import Ticket
 
 if TYPE_CHECKING:
     from clcommons.memory.mapping import Mapping
@@ -67,7 +68,7 @@ class Storage(Resident):
         self.usage = Usage()
         self.maps: list[Mapping] = []
         self.windows: dict[tuple[int, int], tuple[CData, bytes]] = {}
-        self.tickets: dict[Lane, Any] = {}
+        self.tickets: list[Ticket] = []
         self.host: Array | None = None
         self.mirror: Any = None
         self.frozen = self.must_outlast_work = self._is_destroyed = False
@@ -259,5 +260,5 @@ def obtain(site: Site, layout: Layout, flags: int, quiet: bool = False) -> Stora
         storage.key = key
     elif storage.layout is not layout:
         storage.layout = layout
-        storage.tickets = {}
+        storage.tickets = []
     return storage

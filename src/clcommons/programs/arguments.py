@@ -9,7 +9,7 @@ import numpy as np
 from clcommons import dtypes
 from clcommons.conversion import DType, is_native, item_bytes, to_size
 from clcommons.enums import AccessQualifier, AddressQualifier, QueueProperties, TypeQualifier
-from clcommons.memory.base import NO_TICKETS, Memory
+from clcommons.memory.base import Memory
 from clcommons.memory.buffer import Buffer, type_name
 from clcommons.memory.flags import READ_ONLY, WRITE_ONLY
 from clcommons.memory.image import Image
@@ -23,14 +23,13 @@ from clcommons.programs.signature import Parameter
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, address_of
 from clcommons.runtime.handle import Handle
-from clcommons.runtime.lane import Access, Lane, remember
+from clcommons.runtime.lane import Access, Lane
 from clcommons.runtime.queue import Queue
+from clcommons.runtime.tickets import Ticket, admits, issue
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-# A slot, as raw/launch.c reads it, is [form, types, accepted, the value last set].
-TYPES, ACCEPTED, LAST = 1, 2, 3
 _FORM = struct.Struct("4i")
 _INTEGERS = {bool, int, *(np.dtype(code).type for code in "bBhHiIlLqQ")}
 _REALS = {*_INTEGERS, float, np.float16, np.float32, np.float64}
@@ -53,19 +52,22 @@ class Local:
 
 
 class Rule:
-    """One parameter. `slot` is what the C launch knows of it.
+    """One parameter. Its slots are what raw/arguments.c knows of it.
 
     `check` needs no lock and may run users' code. `attach` runs under the lock, for an object.
     """
 
-    def __init__(
-        self, what: str, element: Element, kind: str, types: set[Any], accepted: Any
-    ) -> None:
+    __slots__ = ("__dict__", "dtypes", "form", "last", "numbers", "terms")
+
+    def __init__(self, what: str, element: Element, kind: str) -> None:
         self.what = what
         self.element = element
         lanes, width = (element.lanes, element.scalar.itemsize) if kind in "iuf" else (0, 0)
-        form = _FORM.pack(ord(kind), width, lanes, element.size)
-        self.slot: list[Any] = [form, types, accepted, None]
+        self.form = _FORM.pack(ord(kind), width, lanes, element.size)
+        self.numbers = _REALS if kind == "f" else _INTEGERS
+        self.dtypes: dict[type, DType] = {}  # what each type of value was last accepted with
+        self.terms: str | None = None  # parameters with the same honour each other's tickets
+        self.last: object = None  # the value that the driver has
 
     def check(self, value: Any) -> Any:
         raise NotImplementedError
@@ -95,7 +97,7 @@ class ValueRule(Rule):
 
     def __init__(self, what: str, element: Element) -> None:
         kind = element.scalar.kind if element.name and element.scalar != np.float16 else "r"
-        super().__init__(what, element, kind, {"f": _REALS, "r": set()}.get(kind, _INTEGERS), {})
+        super().__init__(what, element, kind)
         self._scalar = element.scalar if element.name and element.lanes == 1 else None
 
     def check(self, value: Any) -> bytes:
@@ -105,7 +107,7 @@ class ValueRule(Rule):
         is_numpy = isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject
         if is_numpy and self._is_as_it_stands(value):
             if type(value) is np.ndarray or type(value).__module__ == "numpy":
-                self.slot[ACCEPTED][type(value)] = value.dtype
+                self.dtypes[type(value)] = value.dtype
             return bytes(value.tobytes())
         if element.name:
             return self._convert(value)
@@ -142,13 +144,13 @@ class ValueRule(Rule):
 
 class LocalRule(Rule):
     def __init__(self, what: str, element: Element) -> None:
-        super().__init__(what, element, "l", set(), {})
+        super().__init__(what, element, "l")
 
     def check(self, value: Any) -> int:
         if not isinstance(value, Local):
             raise self.refusal(value, "a Local(count, dtype)")
         self.check_dtype(value.dtype, "Local")
-        self.slot[ACCEPTED][Local] = value.dtype
+        self.dtypes[Local] = value.dtype
         return to_size(value.nbytes, "a Local's size", 1)
 
 
@@ -160,8 +162,8 @@ class ObjectRule(Rule):
     writes = False
 
     def __init__(self, what: str, element: Element, terms: object = None) -> None:
-        # Parameters with the same terms honour each other's tickets.
-        super().__init__(what, element, "m", set(), sys.intern(repr((self.wanted, element, terms))))
+        super().__init__(what, element, "m")
+        self.terms = sys.intern(repr((self.wanted, element, terms)))
 
     def check(self, value: Any) -> Any:
         if not isinstance(value, self.kinds):
@@ -180,14 +182,8 @@ class ObjectRule(Rule):
 
     def issue_ticket(self, value: Any, lane: Lane, argument: object) -> None:
         """Let the C launch take `value` on `lane` from now on, until its stamp is revoked."""
-        stamp = self.stamp(value, lane)
-        if stamp and (tickets := value._tickets) is not NO_TICKETS:
-            on_lane: dict[str, object] = tickets.get(lane) or remember(tickets, lane, {})
-            on_lane[self.slot[ACCEPTED]] = (
-                stamp,
-                argument,
-            )
-            self.slot[TYPES].add(type(value))
+        if stamp := self.stamp(value, lane):
+            issue(value._tickets, Ticket(lane, self.terms, stamp, argument))
 
 
 class QueueRule(ObjectRule):
@@ -232,12 +228,14 @@ class MemoryRule(ObjectRule):
 
     def renew(self, value: Any, lane: Lane) -> None:
         """Give `value` a ticket if it has none, and if no other lane has to be followed."""
-        if isinstance(value, Memory):
-            ticket = value._tickets.get(lane, NO_TICKETS).get(self.slot[ACCEPTED])
-            if not (ticket and ticket[0]) and value._resource.usage.is_quiet(lane):
-                storage, start, stop, _ = self.attach(self.check(value), lane)  # type: ignore[misc]
-                storage.claim(lane, start, stop, self.writes, False)
-                self.issue_ticket(value, lane, self.argument(value))
+        if (
+            isinstance(value, Memory)
+            and not admits(value._tickets, lane, self.terms)
+            and value._resource.usage.is_quiet(lane)
+        ):
+            storage, start, stop, _ = self.attach(self.check(value), lane)  # type: ignore[misc]
+            storage.claim(lane, start, stop, self.writes, False)
+            self.issue_ticket(value, lane, self.argument(value))
 
     def stamp(self, value: Any, lane: Lane) -> list[bool]:
         if not isinstance(value, Memory) or value._resource.mirror is not None:

@@ -10,6 +10,7 @@ from clcommons.enums import DeviceType
 from clcommons.errors import Error, UnsupportedError
 from clcommons.memory.svm import SVM
 from clcommons.programs import worksize
+from clcommons.programs.arguments import Local, Rule
 from clcommons.programs.plan import KernelState, Plan, wait_bytes
 from clcommons.programs.signature import Parameter
 from clcommons.programs.state import ProgramState
@@ -26,6 +27,8 @@ from clcommons.runtime.handle import KINDS, Handle, expect
 from clcommons.runtime.lane import Lane
 from clcommons.runtime.query import HANDLE, NAMES, SIZE, SIZES, TEXT, UINT, ULONG, Query, Snapshot
 from clcommons.runtime.queue import Queue
+from clcommons.runtime.resource import Resource
+from clcommons.runtime.tickets import Ticket
 
 if TYPE_CHECKING:
     from clcommons.programs.program import Program
@@ -111,12 +114,11 @@ class Kernel(Inhabitant[KernelState]):
     `program["name"]` is the usual way to one. The constructor makes a separate kernel object.
     """
 
-    __slots__ = ("_plans",)
+    __slots__ = ()
     _c_type = "cl_kernel"
     _state_type = KernelState
     _prefix = "CL_KERNEL_"
     _getter = lib.clGetKernelInfo
-    _plans: dict[Lane, Plan]
 
     context = Inhabitant._context_query()
     program = Query(_program_of)
@@ -131,22 +133,14 @@ class Kernel(Inhabitant[KernelState]):
             self._adopt(new_kernel(program._live(), name))
 
     def _adopt(self, resource: KernelState) -> Self:
-        self._plans = resource.direct_plans
+        self._tickets = resource.tickets
         return super()._adopt(resource)
 
     @classmethod
     def _of(cls, state: KernelState, lender: object) -> Self:
         kernel = cls._blank()
-        kernel._plans = state.direct_plans
+        kernel._tickets = state.tickets
         return kernel._adopt(state) if lender is None else kernel._borrow(state, lender)
-
-    def _let_go(self) -> None:
-        self._plans = {}
-        super()._let_go()
-
-    def _end_view(self) -> None:
-        with self._resource.lock:
-            self._plans = {}
 
     @classmethod
     def _import(cls, handle: CData) -> Handle[Any]:
@@ -256,7 +250,7 @@ class Kernel(Inhabitant[KernelState]):
             for block in blocks:
                 expect(block, SVM, "each block")._within(state.site, "block")
             state.indirect_svm = blocks
-            state.direct_plans.clear()
+            state.tickets.clear()
 
     @property
     def name(self) -> str:
@@ -324,6 +318,7 @@ def _c_doc(method: Callable[..., object]) -> bytes:
 launching.accelerate(
     Kernel,
     (_c_doc(Kernel.__call__), _c_doc(Kernel.enqueue)),
+    {c.__name__: c for c in (Handle, Resource, Lane, scopes.Scope, Ticket, Plan, Rule, Local)},
     scopes.stack.get,
     scopes.outermost,
     Kernel._lane_for,

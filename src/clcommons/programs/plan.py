@@ -6,14 +6,13 @@ take the same kinds of argument without any Python.
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from clcommons.enums import CommandType
 from clcommons.errors import Error, error_for
 from clcommons.memory.svm import SVM
 from clcommons.programs import worksize
 from clcommons.programs.arguments import (
-    LAST,
     MemoryRule,
     ObjectRule,
     PointerRule,
@@ -28,26 +27,40 @@ from clcommons.raw import ffi, launching, lib
 from clcommons.raw.calls import CData, address_of, call, create
 from clcommons.runtime.backlog import PLAIN
 from clcommons.runtime.completion import Completion
-from clcommons.runtime.lane import EVENT, MARKER, NO_EVENT, Access, Lane, Step, remember
+from clcommons.runtime.lane import EVENT, MARKER, NO_EVENT, Access, Lane, Step
 from clcommons.runtime.query import SIZE, SIZES, ULONG
 from clcommons.runtime.site import Resident
+from clcommons.runtime.tickets import Ticket, admits, issue
 
 _TOO_MANY_ITEMS = (lib.CL_INVALID_WORK_GROUP_SIZE, lib.CL_OUT_OF_RESOURCES)
 
 
-class Plan(NamedTuple):
-    """A kernel on one device. raw/launch.c reads the first four fields."""
+class Plan:
+    """A kernel on one device. Its slots are what the C launch knows of it."""
 
-    kernel: int
-    slots: tuple[list[Any], ...]
-    local_sizes: dict[object, tuple[int, ...] | None]  # as given, and as launched
-    local_budget: int
-    required_size: tuple[int, ...]
-    largest_group: int
+    __slots__ = ("__dict__", "kernel", "local_budget", "local_sizes", "rules")
+
+    def __init__(self, state: "KernelState", device: CData) -> None:
+        self.kernel = address_of(state.launcher)
+        self.rules = tuple(state.rules or ())
+        self.local_sizes: dict[object, tuple[int, ...] | None] = {}  # as given, and as launched
+        self.local_budget = state.site.devices[device].local_mem_size - state.static_local[device]
+        self.required_size = state.ask(SIZES, device, lib.CL_KERNEL_COMPILE_WORK_GROUP_SIZE)
+        self.largest_group = state.ask(SIZE, device, lib.CL_KERNEL_WORK_GROUP_SIZE)
+
+    def admit_local_size(
+        self, given: tuple[int, ...] | None, launched: tuple[int, ...] | None
+    ) -> None:
+        if given is None:
+            self.local_sizes[None] = launched if any(self.required_size) else None
+        else:
+            self.local_sizes[given] = launched
+            if len(given) == 1:
+                self.local_sizes[given[0]] = launched
 
 
 class KernelState(Resident):
-    """A kernel. `direct_plans` has the plans that the C launch may use, by lane."""
+    """A kernel. Its wrappers share `tickets`, with the plans that the C launch may use."""
 
     retain_call = lib.clRetainKernel
     release_call = lib.clReleaseKernel
@@ -60,9 +73,9 @@ class KernelState(Resident):
         program.signatures[name] = self.parameters
         self.rules: list[Rule] | None = None
         self.indirect_svm: tuple[SVM, ...] = ()
-        self.direct_plans: dict[Lane, Plan] = {}
+        self.tickets: list[Ticket] = []
         self._plans: dict[CData, Plan] = {}
-        self._launcher = handle
+        self.launcher = handle
         self._last_indirect: list[CData] = []
 
     @property
@@ -71,7 +84,7 @@ class KernelState(Resident):
 
     def export(self) -> None:
         super().export()
-        self.direct_plans.clear()  # others may set arguments, so none can be skipped
+        self.tickets.clear()  # others may set arguments, so none can be skipped
 
     def make_rules(self) -> None:
         """This may compile, so call it held but without the lock."""
@@ -79,8 +92,8 @@ class KernelState(Resident):
         with self.lock:
             if self.rules is None:
                 self.item_sizes = tuple(element.size for element in elements)
-                self._static_local = {
-                    device: self._ask(ULONG, device, lib.CL_KERNEL_LOCAL_MEM_SIZE)
+                self.static_local = {
+                    device: self.ask(ULONG, device, lib.CL_KERNEL_LOCAL_MEM_SIZE)
                     for device in self.site.devices
                 }
                 self.rules = [
@@ -90,7 +103,7 @@ class KernelState(Resident):
                     for index, parameter in enumerate(self.parameters)
                 ]
 
-    def _ask(self, decoder: Any, device: CData, constant: int) -> Any:
+    def ask(self, decoder: Any, device: CData, constant: int) -> Any:
         return decoder.ask(lib.clGetKernelWorkGroupInfo, self.handle, device, constant)
 
     def check(self, arguments: Sequence[object]) -> list[Any]:
@@ -109,7 +122,7 @@ class KernelState(Resident):
 
     def renew_tickets(self, lane: Lane, arguments: Sequence[object]) -> bool:
         """Try what is usually all that a declined launch needs: tickets for new memory."""
-        if lane.direct is None or lane not in self.direct_plans:
+        if lane.direct is None or not admits(self.tickets, lane, None):
             return False
         try:
             for rule, value in zip(self.rules or (), arguments, strict=True):
@@ -121,14 +134,7 @@ class KernelState(Resident):
 
     def _plan_for(self, device: CData) -> Plan:
         if device not in self._plans:
-            self._plans[device] = Plan(
-                address_of(self._launcher),
-                tuple(rule.slot for rule in self.rules or ()),
-                {},
-                self.site.devices[device].local_mem_size - self._static_local[device],
-                self._ask(SIZES, device, lib.CL_KERNEL_COMPILE_WORK_GROUP_SIZE),
-                self._ask(SIZE, device, lib.CL_KERNEL_WORK_GROUP_SIZE),
-            )
+            self._plans[device] = Plan(self, device)
         return self._plans[device]
 
     def _fit(self, plan: Plan, lane: Lane, work: WorkSize, values: list[Any]) -> WorkSize:
@@ -136,7 +142,7 @@ class KernelState(Resident):
         asked = sum([value for value in values if type(value) is int])
         if asked > plan.local_budget:
             raise ValueError(
-                f"{self.name} would use {asked + self._static_local[lane.device]:,} bytes of local "
+                f"{self.name} would use {asked + self.static_local[lane.device]:,} bytes of local "
                 f"memory, and local_mem_size is {device.local_mem_size:,}"
             )
         is_uniform = not _allows_ragged_groups(self.parent.options, device)
@@ -168,10 +174,11 @@ class KernelState(Resident):
         )
         completion = lane.submit(steps, accesses, waits, order, event, label)
         if lane.direct is not None and not (self.exported or self.indirect_svm):
-            plan = remember(self.direct_plans, lane, self._plan_for(lane.device))
+            plan = self._plan_for(lane.device)
+            issue(self.tickets, Ticket(lane, None, [True], plan))
             for index, rule in objects:
                 rule.issue_ticket(values[index], lane, prepared[index])
-            _remember_local_size(plan, work.local_size, fitted.local_size)
+            plan.admit_local_size(work.local_size, fitted.local_size)
         return completion
 
     def _step(self, device: CData, work: WorkSize, values: tuple[object, ...]) -> Step:
@@ -183,7 +190,7 @@ class KernelState(Resident):
             plan, self._last_indirect = self._plan_for(device), indirect
             if indirect:
                 table, key = ffi.new("void *[]", indirect), lib.CL_KERNEL_EXEC_INFO_SVM_PTRS
-                call(lib.clSetKernelExecInfo, self._launcher, key, ffi.sizeof(table), table)
+                call(lib.clSetKernelExecInfo, self.launcher, key, ffi.sizeof(table), table)
             sizes, local, offset = work
             listed = wait_bytes(waits) if count else None
             status, index, made = launching.launch_prepared(
@@ -201,19 +208,17 @@ class KernelState(Resident):
     def _has_svm_in_the_way(self, values: tuple[object, ...], indirect: list[CData]) -> bool:
         """On NVIDIA's driver nothing makes a kernel forget an SVM address, not even its end."""
         return self._last_indirect not in ([], indirect) or any(
-            isinstance(rule, PointerRule)
-            and type(rule.slot[LAST]) is tuple
-            and type(value) is bytes
+            isinstance(rule, PointerRule) and type(rule.last) is tuple and type(value) is bytes
             for rule, value in zip(self.rules or (), values, strict=True)
         )
 
     def _replace_launcher(self) -> None:
-        old = self._launcher
-        self._launcher = create(lib.clCreateKernel, self.parent.handle, self.name.encode())
+        old = self.launcher
+        self.launcher = create(lib.clCreateKernel, self.parent.handle, self.name.encode())
         self._plans.clear()
-        self.direct_plans.clear()
+        self.tickets.clear()
         for rule in self.rules or ():
-            rule.slot[LAST] = None
+            rule.last = None
         if old is not self.handle:
             self.give_back(self.release_call, old)
 
@@ -232,27 +237,16 @@ class KernelState(Resident):
 
     def destroy(self) -> None:
         self.indirect_svm = ()
-        self.direct_plans.clear()
+        self.tickets.clear()
         try:
-            if self._launcher is not self.handle:
-                self.give_back(self.release_call, self._launcher)
+            if self.launcher is not self.handle:
+                self.give_back(self.release_call, self.launcher)
         finally:
             super().destroy()
 
 
 def wait_bytes(events: Sequence[CData]) -> bytes:
     return bytes(ffi.buffer(ffi.new("cl_event[]", events)))
-
-
-def _remember_local_size(
-    plan: Plan, given: tuple[int, ...] | None, launched: tuple[int, ...] | None
-) -> None:
-    if given is None:
-        plan.local_sizes[None] = launched if any(plan.required_size) else None
-    else:
-        plan.local_sizes[given] = launched
-        if len(given) == 1:
-            plan.local_sizes[given[0]] = launched
 
 
 def _allows_ragged_groups(options: str, device: Any) -> bool:

@@ -1,29 +1,13 @@
 /* The one-call launch.
  *
- * programs/plan.py decides what a kernel accepts and leaves its verdicts in a plan. This file only
- * recognises what a plan has accepted. It declines anything else, and Python then converts it or
- * explains it. Under the context's lock it runs no Python code between the first argument and the
- * enqueue, which makes them one step.
+ * It takes a launch like one that programs/plan.py has checked. It declines anything else, and
+ * Python then converts it or explains it. Under the context's lock it runs no Python code between
+ * the first argument and the enqueue, which makes them one step.
  *
- * These are Python functions, not CFFI ones, because CFFI gives up the GIL around every call:
- * threads would then trade it on each launch, at several times the cost of the launch.
+ * These are Python functions, because a CFFI function cannot be given Python's objects.
  */
-#include <Python.h>
-
-#include <CL/clcommons.h>
-#include <float.h>
-#include <math.h>
-
-enum { PLAN_KERNEL, PLAN_SLOTS, PLAN_LOCAL_SIZES, PLAN_LOCAL_BUDGET };
-enum { SLOT_FORM, SLOT_TYPES, SLOT_ACCEPTED, SLOT_LAST };
-
-/* SLOT_FORM is the bytes of this. */
-struct form {
-    int32_t kind;  /* 'm'emory or other object, 'l'ocal, 'i'nt, 'u'nsigned, 'f'loat, 'r'ecord */
-    int32_t width; /* of one lane */
-    int32_t lanes;
-    int32_t size;
-};
+#include <CL/clcommons_launch.h>
+#include <structmember.h>
 
 struct geometry {
     cl_uint dimensions;
@@ -38,33 +22,15 @@ struct launch {
     int wants_event;
 };
 
-#define NAMES(X) X(_tickets) X(_plans) X(_lane) X(dtype) X(nbytes) X(direct) X(busy) X(locking) \
-                 X(queue) X(local_size) X(offset)
-#define DECLARE(name) static PyObject *name##_name;
-NAMES(DECLARE)
+struct python python;
 
 /* What programs/kernel.py hands over, and the functions that the two methods fall back on. */
 static PyObject *scope_stack, *outermost_scope, *choose_lane, *make_event, *checked[2];
 
-/* An attribute that its object keeps alive. */
-static PyObject *peek(PyObject *object, PyObject *name) {
-    PyObject *value = PyObject_GetAttr(object, name);
-    Py_XDECREF(value);
-    return value;
-}
-
-static int has_type(PyObject *value, PyObject *slot) {
-    return PySet_Contains(PyList_GetItem(slot, SLOT_TYPES), (PyObject *)Py_TYPE(value)) == 1;
-}
-
-static void remember(PyObject *slot, PyObject *value) {
-    PyList_SetItem(slot, SLOT_LAST, Py_NewRef(value));
-}
-
 /* The number of dimensions, or 0 unless `value` is a size or a tuple of up to three. */
 static cl_uint read_sizes(PyObject *value, size_t *sizes) {
     int is_tuple = PyTuple_CheckExact(value);
-    Py_ssize_t count = is_tuple ? PyTuple_Size(value) : 1;
+    Py_ssize_t count = is_tuple ? Py_SIZE(value) : 1;
     if (count > 3) return 0;
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *size = is_tuple ? PyTuple_GetItem(value, i) : value;
@@ -93,113 +59,9 @@ static int is_ordinary(const struct geometry *g) {
     return 1;
 }
 
-static int pack_number(PyObject *value, const struct form *form, char *out) {
-    if (form->kind == 'f') {
-        double wide = PyFloat_AsDouble(value);
-        if (wide == -1 && PyErr_Occurred()) return 0;
-        if (form->width == 4 && isfinite(wide) && fabs(wide) > FLT_MAX) return 0;
-        if (form->width == 4) *(float *)out = (float)wide;
-        else *(double *)out = wide;
-        return 1;
-    }
-    long long number = PyLong_AsLongLong(value);
-    if (number == -1 && PyErr_Occurred()) return 0;
-    if (form->kind == 'u' && number < 0) return 0;
-    int bits = 8 * form->width - (form->kind == 'i');
-    if (bits < 63 && (number >= 1LL << bits || number < -(1LL << bits))) return 0;
-    if (form->width == 1) *(uint8_t *)out = (uint8_t)number;
-    else if (form->width == 2) *(uint16_t *)out = (uint16_t)number;
-    else if (form->width == 4) *(uint32_t *)out = (uint32_t)number;
-    else *(uint64_t *)out = (uint64_t)number;
-    return 1;
-}
-
-/* SLOT_ACCEPTED maps the type of a NumPy value or a Local to the dtype that it was accepted with. */
-static int has_accepted_dtype(PyObject *value, PyObject *slot) {
-    PyObject *dtype =
-        PyDict_GetItem(PyList_GetItem(slot, SLOT_ACCEPTED), (PyObject *)Py_TYPE(value));
-    return dtype && peek(value, dtype_name) == dtype;
-}
-
-static int set_value(cl_kernel kernel, cl_uint index, PyObject *slot, const struct form *form,
-                     PyObject *value) {
-    if (PyList_GetItem(slot, SLOT_LAST) == value && value != Py_None && !PyBytes_CheckExact(value))
-        return 1;
-    char *packed = (char *)(double[16]){0};
-    if (form->lanes == 1 && has_type(value, slot)) {
-        if (!pack_number(value, form, packed)) return 0;
-    } else if (form->lanes > 1 && PyTuple_CheckExact(value) && PyTuple_Size(value) == form->lanes) {
-        for (int lane = 0; lane < form->lanes; lane++) {
-            PyObject *number = PyTuple_GetItem(value, lane);
-            if (!has_type(number, slot) || !pack_number(number, form, packed + lane * form->width))
-                return 0;
-        }
-    } else {
-        Py_buffer view;
-        if (!has_accepted_dtype(value, slot) || PyObject_GetBuffer(value, &view, PyBUF_SIMPLE))
-            return 0;
-        remember(slot, Py_None); /* an array can change between launches */
-        int set = view.len == form->size && !clSetKernelArg(kernel, index, view.len, view.buf);
-        PyBuffer_Release(&view);
-        return set;
-    }
-    int set = !clSetKernelArg(kernel, index, form->size, packed);
-    remember(slot, set ? value : Py_None);
-    return set;
-}
-
-/* Bytes are passed as they are, an int is a local size, and a tuple holds an SVM address. */
-static cl_int set_prepared(cl_kernel kernel, cl_uint index, PyObject *slot, PyObject *value) {
-    cl_int status;
-    if (PyBytes_CheckExact(value))
-        status = clSetKernelArg(kernel, index, PyBytes_Size(value), PyBytes_AsString(value));
-    else if (PyLong_CheckExact(value))
-        status = clSetKernelArg(kernel, index, PyLong_AsSize_t(value), NULL);
-    else
-        status =
-            clSetKernelArgSVMPointer(kernel, index, PyLong_AsVoidPtr(PyTuple_GetItem(value, 0)));
-    remember(slot, status ? Py_None : value);
-    return status;
-}
-
-/* A ticket is (stamp, prepared value). Its stamp, a list, is emptied to revoke it. Each handle has
- * one prepared value for life, so a new object at an old address is never skipped. */
-static int set_object(cl_kernel kernel, cl_uint index, PyObject *slot, PyObject *lane,
-                      PyObject *value) {
-    PyObject *found = has_type(value, slot) ? peek(value, _tickets_name) : NULL;
-    if (found) found = PyDict_GetItem(found, lane);
-    if (found) found = PyDict_GetItem(found, PyList_GetItem(slot, SLOT_ACCEPTED));
-    if (!found || !PyList_Size(PyTuple_GetItem(found, 0))) return 0;
-    PyObject *prepared = PyTuple_GetItem(found, 1);
-    PyObject *last = PyList_GetItem(slot, SLOT_LAST);
-    if (PyTuple_CheckExact(last) && !PyTuple_CheckExact(prepared)) return 0; /* see plan.py */
-    return prepared == last || !set_prepared(kernel, index, slot, prepared);
-}
-
-static int set_local(cl_kernel kernel, cl_uint index, PyObject *slot, PyObject *value,
-                     Py_ssize_t *budget) {
-    PyObject *nbytes = has_accepted_dtype(value, slot) ? peek(value, nbytes_name) : NULL;
-    Py_ssize_t size = nbytes ? PyLong_AsSsize_t(nbytes) : -1;
-    return size > 0 && (*budget -= size) >= 0 && !set_prepared(kernel, index, slot, nbytes);
-}
-
-static int set_arguments(cl_kernel kernel, PyObject *plan, PyObject *lane, const struct launch *l) {
-    PyObject *slots = PyTuple_GetItem(plan, PLAN_SLOTS);
-    Py_ssize_t budget = PyLong_AsSsize_t(PyTuple_GetItem(plan, PLAN_LOCAL_BUDGET));
-    int set = PyTuple_Size(slots) == l->count;
-    for (cl_uint i = 0; set && i < l->count; i++) {
-        PyObject *slot = PyTuple_GetItem(slots, i), *value = l->arguments[i];
-        const struct form *form = (void *)PyBytes_AsString(PyList_GetItem(slot, SLOT_FORM));
-        set = form->kind == 'm'   ? set_object(kernel, i, slot, lane, value)
-              : form->kind == 'l' ? set_local(kernel, i, slot, value, &budget)
-                                  : set_value(kernel, i, slot, form, value);
-    }
-    return set;
-}
-
 static cl_int enqueue(PyObject *queue, cl_kernel kernel, const struct geometry *g, PyObject *waits,
                       cl_event *event) {
-    cl_uint count = waits == Py_None ? 0 : (cl_uint)(PyBytes_Size(waits) / sizeof(cl_event));
+    cl_uint count = waits == Py_None ? 0 : (cl_uint)(Py_SIZE(waits) / sizeof(cl_event));
     return clEnqueueNDRangeKernel(PyLong_AsVoidPtr(queue), kernel, g->dimensions,
                                   g->has_offset ? g->offset : NULL, g->global,
                                   g->has_local ? g->local : NULL, count,
@@ -208,21 +70,19 @@ static cl_int enqueue(PyObject *queue, cl_kernel kernel, const struct geometry *
 
 /* Under the lock. Gives the Event or None, or NotImplemented if nothing was enqueued. */
 static PyObject *try_launch(PyObject *wrapper, PyObject *lane, const struct launch *l) {
-    PyObject *plans = PyObject_GetAttr(wrapper, _plans_name);
-    PyObject *plan = plans ? PyDict_GetItem(plans, lane) : NULL;
-    PyObject *queue = plan ? peek(lane, direct_name) : NULL;
-    Py_XDECREF(plans);
+    PyObject *plan = admitted(wrapper, lane, Py_None), *queue = FIELD(lane, Lane, direct);
     struct geometry g;
     cl_event event = NULL;
-    if (!queue || queue == Py_None) goto decline;
+    if (!plan || queue == Py_None) goto decline;
     if (l->local_size != Py_None && !read_sizes(l->local_size, g.local)) goto decline;
-    PyObject *local = PyDict_GetItem(PyTuple_GetItem(plan, PLAN_LOCAL_SIZES), l->local_size);
+    PyObject *local = PyDict_GetItemWithError(FIELD(plan, Plan, local_sizes), l->local_size);
     if (!local || !read_geometry(&g, l->global_size, local, l->offset) || !is_ordinary(&g))
         goto decline;
-    cl_kernel kernel = PyLong_AsVoidPtr(PyTuple_GetItem(plan, PLAN_KERNEL));
-    if (!set_arguments(kernel, plan, lane, l) || PyObject_SetAttr(lane, busy_name, Py_True) ||
-        enqueue(queue, kernel, &g, l->waits, l->wants_event ? &event : NULL))
+    cl_kernel kernel = PyLong_AsVoidPtr(FIELD(plan, Plan, kernel));
+    if (!clc_set_arguments(kernel, plan, lane, l->arguments, l->count)) goto decline;
+    if (FIELD(lane, Lane, busy) != Py_True && PyObject_SetAttr(lane, python.busy_name, Py_True))
         goto decline;
+    if (enqueue(queue, kernel, &g, l->waits, l->wants_event ? &event : NULL)) goto decline;
     if (!event) Py_RETURN_NONE;
     PyObject *address = PyLong_FromVoidPtr(event);
     PyObject *made = address ? PyObject_CallFunctionObjArgs(make_event, lane, address, NULL) : NULL;
@@ -233,41 +93,46 @@ decline:
     Py_RETURN_NOTIMPLEMENTED;
 }
 
-/* The lane of `queue` or of the scope's queue, if the kernel has run there; or else Python's pick. */
-static PyObject *find_lane(PyObject *wrapper, PyObject *queue) {
-    PyObject *scopes = queue == Py_None ? PyObject_CallNoArgs(scope_stack) : NULL;
-    PyObject *chosen = queue;
-    if (scopes) {
-        PyObject *open = PyTuple_Size(scopes) ? scopes : outermost_scope;
-        PyObject *scope = PySequence_GetItem(open, PySequence_Size(open) - 1);
-        chosen = scope ? PyObject_GetAttr(scope, queue_name) : NULL;
-        Py_XDECREF(scope);
-    }
-    PyObject *lane = chosen && chosen != Py_None ? PyObject_GetAttr(chosen, _lane_name) : NULL;
-    PyObject *plans = lane ? PyObject_GetAttr(wrapper, _plans_name) : NULL;
-    int is_known = plans && PyDict_Contains(plans, lane) == 1;
-    Py_XDECREF(plans);
-    if (scopes) Py_XDECREF(chosen);
-    Py_XDECREF(scopes);
-    if (is_known) return lane;
-    Py_XDECREF(lane);
-    PyErr_Clear();
-    return PyObject_CallFunctionObjArgs(choose_lane, wrapper, queue, NULL);
+static int is_live(PyObject *wrapper) {
+    PyObject *owner = FIELD(wrapper, Handle, _owner);
+    return FIELD(wrapper, Handle, _released) == Py_False &&
+           (owner == Py_None || (owner && resource_of(owner) && is_live(owner)));
+}
+
+/* The lane of a live Queue of the kernel's context, or NULL. */
+static PyObject *lane_of(PyObject *queue, PyObject *wrapper) {
+    PyObject *lane = resource_of(queue), *kernel = resource_of(wrapper);
+    int is_plain = lane && kernel && Py_IS_TYPE(lane, python.Lane) && is_live(queue) &&
+                   FIELD(lane, Resource, lock) == FIELD(kernel, Resource, lock);
+    return is_plain ? Py_NewRef(lane) : NULL;
+}
+
+static PyObject *lane_in_scope(PyObject *wrapper) {
+    PyObject *open = PyObject_CallNoArgs(scope_stack);
+    PyObject *scope = !open           ? NULL
+                      : Py_SIZE(open) ? Py_NewRef(PyTuple_GetItem(open, Py_SIZE(open) - 1))
+                                      : PySequence_GetItem(outermost_scope, 0);
+    PyObject *lane = scope ? lane_of(FIELD(scope, Scope, queue), wrapper) : NULL;
+    Py_XDECREF(scope);
+    Py_XDECREF(open);
+    return lane;
 }
 
 static PyObject *lock_and_try(PyObject *wrapper, PyObject *queue, const struct launch *l) {
-    PyObject *lane = find_lane(wrapper, queue), *result = NULL;
-    PyObject *locking = lane ? peek(lane, locking_name) : NULL;
-    PyObject *acquired = locking ? PyObject_CallNoArgs(PyTuple_GetItem(locking, 0)) : NULL;
+    PyObject *lane = queue == Py_None ? lane_in_scope(wrapper) : lane_of(queue, wrapper);
+    if (!lane && !PyErr_Occurred())
+        lane = PyObject_CallFunctionObjArgs(choose_lane, wrapper, queue, NULL);
+    if (!lane) return NULL;
+    PyObject *locking = FIELD(lane, Lane, locking), *result = NULL;
+    PyObject *acquired = PyObject_CallNoArgs(PyTuple_GetItem(locking, 0));
     if (acquired) {
         PyObject *kind, *error, *trace;
-        result = try_launch(wrapper, lane, l);
-        PyErr_Fetch(&kind, &error, &trace);
-        Py_DecRef(PyObject_CallNoArgs(PyTuple_GetItem(locking, 1)));
-        PyErr_Restore(kind, error, trace);
+        if (!(result = try_launch(wrapper, lane, l))) PyErr_Fetch(&kind, &error, &trace);
+        Py_XDECREF(PyObject_CallNoArgs(PyTuple_GetItem(locking, 1)));
+        if (!result) PyErr_Restore(kind, error, trace);
+        Py_DECREF(acquired);
     }
-    Py_XDECREF(acquired);
-    Py_XDECREF(lane);
+    Py_DECREF(lane);
     return result;
 }
 
@@ -292,9 +157,9 @@ static PyObject *method(PyObject *self, PyObject *const *given, Py_ssize_t count
     int is_simple = count > 0;
     for (Py_ssize_t i = 0; is_simple && names && i < PyTuple_Size(names); i++) {
         PyObject *name = PyTuple_GetItem(names, i), *value = given[count + i];
-        if (name == local_size_name) l.local_size = value;
-        else if (name == queue_name) queue = value;
-        else if (name == offset_name) l.offset = value;
+        if (name == python.local_size_name) l.local_size = value;
+        else if (name == python.queue_name) queue = value;
+        else if (name == python.offset_name) l.offset = value;
         else is_simple = 0;
     }
     if (is_simple) {
@@ -319,11 +184,29 @@ static PyMethodDef methods[] = {
     {"enqueue", FUNCTION(twin), METH_FASTCALL | METH_KEYWORDS, NULL},
 };
 
+/* Sets `offset` to that of one of the class's own __slots__. */
+static int find_field(PyTypeObject *class, const char *name, Py_ssize_t *offset) {
+    for (PyMemberDef *slot = PyType_GetSlot(class, Py_tp_members); slot && slot->name; slot++)
+        if (!strcmp(slot->name, name)) return (*offset = slot->offset) > 0;
+    PyErr_Format(PyExc_TypeError, "%R has no slot %s", class, name);
+    return 0;
+}
+
+#define FIND_CLASS(class) (python.class = (PyTypeObject *)PyMapping_GetItemString(classes, #class)) &&
+#define FIND_FIELD(class, name) find_field(python.class, #name, &python.class##name) &&
+#define INTERN(name) (python.name##_name = PyUnicode_InternFromString(#name))
+
+static int learn_layout(PyObject *classes) {
+    return CLASSES(FIND_CLASS) FIELDS(FIND_FIELD) INTERN(busy) && INTERN(dtype) &&
+           INTERN(local_size) && INTERN(offset) && INTERN(queue);
+}
+
 /* Puts the two methods in front of the class's own. `docs` are bytes that must stay alive. */
 static PyObject *accelerate(PyObject *module, PyObject *given) {
-    PyObject *class, *docs[2];
-    if (!PyArg_ParseTuple(given, "O!(SS)OOOO", &PyType_Type, &class, docs, docs + 1, &scope_stack,
-                          &outermost_scope, &choose_lane, &make_event))
+    PyObject *class, *docs[2], *classes;
+    if (!PyArg_ParseTuple(given, "O!(SS)OOOOO", &PyType_Type, &class, docs, docs + 1, &classes,
+                          &scope_stack, &outermost_scope, &choose_lane, &make_event) ||
+        !learn_layout(classes))
         return NULL;
     Py_INCREF(given);
     for (int i = 0; i < 2; i++) {
@@ -353,11 +236,11 @@ static PyObject *launch_prepared(PyObject *module, PyObject *const *given, Py_ss
     struct geometry g;
     if (count != COUNT || !read_geometry(&g, given[GLOBAL_SIZE], given[LOCAL_SIZE], given[OFFSET]))
         return PyErr_Format(PyExc_TypeError, "the launch has not been prepared");
-    cl_kernel kernel = PyLong_AsVoidPtr(PyTuple_GetItem(given[PLAN], PLAN_KERNEL));
-    PyObject *slots = PyTuple_GetItem(given[PLAN], PLAN_SLOTS);
-    for (int i = 0; i < PyTuple_Size(slots); i++) {
-        cl_int status =
-            set_prepared(kernel, i, PyTuple_GetItem(slots, i), PyTuple_GetItem(given[VALUES], i));
+    cl_kernel kernel = PyLong_AsVoidPtr(FIELD(given[PLAN], Plan, kernel));
+    PyObject *rules = FIELD(given[PLAN], Plan, rules);
+    for (int i = 0; i < Py_SIZE(rules); i++) {
+        PyObject *value = PyTuple_GetItem(given[VALUES], i);
+        cl_int status = clc_set_prepared(kernel, i, PyTuple_GetItem(rules, i), value);
         if (status) return Py_BuildValue("iii", status, i, 0);
     }
     cl_event event = NULL;
@@ -373,12 +256,10 @@ static PyMethodDef functions[] = {
     {NULL, NULL, 0, NULL},
 };
 
-#define INTERN(name) (name##_name = PyUnicode_InternFromString(#name)) &&
-
 int clc_add_launch_functions(void) {
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *module = PyImport_ImportModule("clcommons._native");
-    int added = module && NAMES(INTERN) !PyModule_AddFunctions(module, functions);
+    int added = module && !PyModule_AddFunctions(module, functions);
     Py_XDECREF(module);
     PyErr_Clear();
     PyGILState_Release(gil);

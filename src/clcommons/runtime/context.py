@@ -109,7 +109,6 @@ class Context(Handle[Site]):
             if queue is None or queue._released:
                 blank = cast("Queue", KINDS["cl_command_queue"]._blank())
                 queue = blank._borrow(site.default_lane(), self)
-                queue._lane = None
                 self._queue = weakref.ref(queue)
             return queue
 

@@ -11,6 +11,7 @@ from clcommons.raw.calls import CData, address_of, call
 from clcommons.runtime.leaks import LIVE, Origin, trackers
 from clcommons.runtime.query import Decoder, Query, Queryable, Version
 from clcommons.runtime.resource import KNOWN, Resource, exclusively, finalise
+from clcommons.runtime.tickets import NO_TICKETS, Ticket
 
 R = TypeVar("R", bound=Resource)
 T = TypeVar("T")
@@ -35,12 +36,13 @@ class Handle(Queryable, Generic[R]):
     its garbage collection. A view owns none: it works for as long as its original does.
     """
 
-    __slots__ = ("__weakref__", "_owner", "_released", "_resource")
+    __slots__ = ("__weakref__", "_owner", "_released", "_resource", "_tickets")
     _c_type: ClassVar[str]
     _state_type: ClassVar[type[Resource]]
     _owner: "Handle[Any] | None"
     _released: bool
     _resource: R
+    _tickets: list[Ticket]  # only of what takes part in launches
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -145,10 +147,8 @@ class Handle(Queryable, Generic[R]):
         if LIVE.pop(id(self), None) is not None:
             exclusively(self._resource.lock, self._let_go, True)
         elif self._owner is not None:
-            self._end_view()
-
-    def _end_view(self) -> None:
-        pass
+            with self._resource.lock:
+                self._tickets = NO_TICKETS
 
     def __del__(self, live: Any = LIVE, finalise: Any = finalise) -> None:
         if id(self) in live:
@@ -160,7 +160,7 @@ class Handle(Queryable, Generic[R]):
             self._let_go()
 
     def _let_go(self) -> None:
-        resource = self._resource
+        resource, self._tickets = self._resource, NO_TICKETS
         resource.owners -= 1
         try:
             if resource.owners:

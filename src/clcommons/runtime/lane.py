@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from clcommons.enums import CommandType, QueueProperties
 from clcommons.errors import OUT_OF_MEMORY, Error, ReleasedError, error_for
@@ -17,7 +17,6 @@ from clcommons.runtime.resource import KNOWN, Resource, each
 if TYPE_CHECKING:
     from clcommons.runtime.site import Site
 
-T = TypeVar("T")
 Step: TypeAlias = tuple[CFunction, tuple[Any, ...]]
 """A clEnqueue function, and its arguments between the queue and the wait list."""
 
@@ -317,12 +316,3 @@ def _outwait(queue: CData) -> None:
     """
     lib.clFinish(queue)
     call(lib.clReleaseCommandQueue, queue)
-
-
-def remember(by_lane: dict[Lane, T], lane: Lane, value: T) -> T:
-    """Add to a table that may outlive any number of queues."""
-    if lane not in by_lane:
-        for closed in [other for other in by_lane if other.closed]:
-            del by_lane[closed]
-    by_lane[lane] = value
-    return value

@@ -45,7 +45,7 @@ class Queue(Inhabitant[Lane]):
         size: The bytes of an on-device queue.
     """
 
-    __slots__ = ("_lane",)  # for the C launch: set while this wrapper is an owner
+    __slots__ = ()
     _c_type = "cl_command_queue"
     _state_type = Lane
     _prefix = "CL_QUEUE_"
@@ -85,15 +85,6 @@ class Queue(Inhabitant[Lane]):
             if handle in KNOWN:  # a device has one default queue, however often it is asked for
                 call(lib.clReleaseCommandQueue, handle)
             self._adopt(cast(Lane, KNOWN.get(handle)) or Lane(handle, site, target, properties))
-
-    def _adopt(self, resource: Lane) -> Self:
-        self._lane: Lane | None = resource
-        return super()._adopt(resource)
-
-    def release(self) -> None:
-        """Give this wrapper's reference back, without waiting. Its commands still run."""
-        self._lane = None
-        super().release()
 
     @classmethod
     def _foreign_state(cls, handle: CData, site: Site) -> Lane:

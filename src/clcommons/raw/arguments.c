@@ -1,0 +1,136 @@
+/* Setting the arguments of a launch.
+ *
+ * programs/arguments.py decides what a parameter takes, and leaves its verdicts in rules and
+ * tickets. This file only recognises what they have accepted, and runs no Python code.
+ */
+#include <CL/clcommons_launch.h>
+#include <float.h>
+#include <math.h>
+
+/* A rule's `form` is the bytes of this. */
+struct form {
+    int32_t kind;  /* 'm'emory or other object, 'l'ocal, 'i'nt, 'u'nsigned, 'f'loat, 'r'ecord */
+    int32_t width; /* of one lane */
+    int32_t lanes;
+    int32_t size;
+};
+
+static void remember(PyObject *rule, PyObject *value) {
+    PyObject *last = FIELD(rule, Rule, last);
+    FIELD(rule, Rule, last) = Py_NewRef(value);
+    Py_DECREF(last);
+}
+
+static int is_number_for(PyObject *value, PyObject *rule, const struct form *form) {
+    return PyLong_CheckExact(value) || (form->kind == 'f' && PyFloat_CheckExact(value)) ||
+           PySet_Contains(FIELD(rule, Rule, numbers), (PyObject *)Py_TYPE(value)) == 1;
+}
+
+static int pack_number(PyObject *value, const struct form *form, char *out) {
+    if (form->kind == 'f') {
+        double wide = PyFloat_AsDouble(value);
+        if (wide == -1 && PyErr_Occurred()) return 0;
+        if (form->width == 4 && isfinite(wide) && fabs(wide) > FLT_MAX) return 0;
+        if (form->width == 4) *(float *)out = (float)wide;
+        else *(double *)out = wide;
+        return 1;
+    }
+    long long number = PyLong_AsLongLong(value);
+    if (number == -1 && PyErr_Occurred()) return 0;
+    if (form->kind == 'u' && number < 0) return 0;
+    int bits = 8 * form->width - (form->kind == 'i');
+    if (bits < 63 && (number >= 1LL << bits || number < -(1LL << bits))) return 0;
+    if (form->width == 1) *(uint8_t *)out = (uint8_t)number;
+    else if (form->width == 2) *(uint16_t *)out = (uint16_t)number;
+    else if (form->width == 4) *(uint32_t *)out = (uint32_t)number;
+    else *(uint64_t *)out = (uint64_t)number;
+    return 1;
+}
+
+/* The dtype that a NumPy value or a Local of this type was accepted with, or NULL. */
+static PyObject *accepted_dtype(PyObject *value, PyObject *rule) {
+    return PyDict_GetItem(FIELD(rule, Rule, dtypes), (PyObject *)Py_TYPE(value));
+}
+
+static int set_record(cl_kernel kernel, cl_uint index, PyObject *rule, const struct form *form,
+                      PyObject *value) {
+    PyObject *accepted = accepted_dtype(value, rule);
+    PyObject *dtype = accepted ? PyObject_GetAttr(value, python.dtype_name) : NULL;
+    Py_XDECREF(dtype);
+    Py_buffer view;
+    if (!dtype || dtype != accepted || PyObject_GetBuffer(value, &view, PyBUF_SIMPLE)) return 0;
+    remember(rule, Py_None); /* an array can change between launches */
+    int set = view.len == form->size && !clSetKernelArg(kernel, index, view.len, view.buf);
+    PyBuffer_Release(&view);
+    return set;
+}
+
+static int set_value(cl_kernel kernel, cl_uint index, PyObject *rule, const struct form *form,
+                     PyObject *value) {
+    if (FIELD(rule, Rule, last) == value && value != Py_None && !PyBytes_CheckExact(value)) return 1;
+    double room[16];
+    char *packed = (char *)room;
+    if (form->lanes == 1 && is_number_for(value, rule, form)) {
+        if (!pack_number(value, form, packed)) return 0;
+    } else if (form->lanes > 1 && PyTuple_CheckExact(value) && Py_SIZE(value) == form->lanes) {
+        memset(packed, 0, form->size);
+        for (int lane = 0; lane < form->lanes; lane++, packed += form->width) {
+            PyObject *number = PyTuple_GetItem(value, lane);
+            if (!is_number_for(number, rule, form) || !pack_number(number, form, packed)) return 0;
+        }
+    } else {
+        return set_record(kernel, index, rule, form, value);
+    }
+    int set = !clSetKernelArg(kernel, index, form->size, room);
+    remember(rule, set ? value : Py_None);
+    return set;
+}
+
+/* Bytes are passed as they are, an int is a local size, and a tuple holds an SVM address. */
+cl_int clc_set_prepared(cl_kernel kernel, cl_uint index, PyObject *rule, PyObject *value) {
+    cl_int status;
+    if (PyBytes_CheckExact(value))
+        status = clSetKernelArg(kernel, index, Py_SIZE(value), PyBytes_AsString(value));
+    else if (PyLong_CheckExact(value))
+        status = clSetKernelArg(kernel, index, PyLong_AsSize_t(value), NULL);
+    else
+        status =
+            clSetKernelArgSVMPointer(kernel, index, PyLong_AsVoidPtr(PyTuple_GetItem(value, 0)));
+    remember(rule, status ? Py_None : value);
+    return status;
+}
+
+/* Each handle has one prepared value for life, so a new object at an old address is never skipped. */
+static int set_object(cl_kernel kernel, cl_uint index, PyObject *rule, PyObject *lane,
+                      PyObject *value) {
+    PyObject *prepared = admitted(value, lane, FIELD(rule, Rule, terms));
+    PyObject *last = FIELD(rule, Rule, last);
+    if (!prepared || prepared == last) return prepared != NULL;
+    if (PyTuple_CheckExact(last) && !PyTuple_CheckExact(prepared)) return 0; /* see plan.py */
+    return !clc_set_prepared(kernel, index, rule, prepared);
+}
+
+static int set_local(cl_kernel kernel, cl_uint index, PyObject *rule, PyObject *value,
+                     PyObject *budget, Py_ssize_t *total) {
+    PyObject *nbytes = Py_IS_TYPE(value, python.Local) ? FIELD(value, Local, nbytes) : NULL;
+    if (!nbytes || FIELD(value, Local, dtype) != accepted_dtype(value, rule)) return 0;
+    Py_ssize_t size = PyLong_AsSsize_t(nbytes);
+    if (size <= 0 || size > PyLong_AsSsize_t(budget) - *total) return 0;
+    *total += size;
+    return !clc_set_prepared(kernel, index, rule, nbytes);
+}
+
+int clc_set_arguments(cl_kernel kernel, PyObject *plan, PyObject *lane, PyObject *const *values,
+                      Py_ssize_t count) {
+    PyObject *rules = FIELD(plan, Plan, rules), *budget = FIELD(plan, Plan, local_budget);
+    Py_ssize_t local = 0;
+    int set = Py_SIZE(rules) == count;
+    for (cl_uint i = 0; set && i < count; i++) {
+        PyObject *rule = PyTuple_GetItem(rules, i);
+        const struct form *form = (void *)PyBytes_AsString(FIELD(rule, Rule, form));
+        set = form->kind == 'm'   ? set_object(kernel, i, rule, lane, values[i])
+              : form->kind == 'l' ? set_local(kernel, i, rule, values[i], budget, &local)
+                                  : set_value(kernel, i, rule, form, values[i]);
+    }
+    return set;
+}
