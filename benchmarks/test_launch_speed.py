@@ -25,6 +25,11 @@ kernel void sixteen(global float *out, {", ".join(f"global const float *x{n}" fo
                     {", ".join(f"float a{n}" for n in range(8))}) {{
     out[I] = a7 + {" + ".join(f"a{n} * x{n}[I]" for n in range(7))};
 }}
+kernel void spin(global uint *state, int rounds) {{
+    uint x = *state;
+    while (rounds--) x = (x ^ x >> 7) * 1664525u + 1013904223u;
+    *state = x;
+}}
 kernel void vector(global float *out, float4 v) {{ out[I] = v.x + v.w; }}
 kernel void tiled(global float *out, local float *tile, float a) {{
     tile[get_local_id(0)] = a;
@@ -249,3 +254,17 @@ def test_and_wait(compare, queue, their_queue, program, their_kernel, buffers, t
         200,
     )
     assert (buffers[5].read() == 200).all()
+
+
+def test_and_wait_long(compare, queue, their_queue, program, their_kernel):
+    """Long enough that a wait goes to sleep, and must be woken in time."""
+    rounds = 10**7 if cl.DeviceType.CPU in queue.device.type else 2 * 10**6
+    tuned = their_kernel("spin", [None, np.int32])
+    theirs = pyopencl.array.zeros(their_queue, 1, np.uint32)
+    with cl.wrap([0], np.uint32) as state:
+        compare(
+            "Launch a long kernel and finish",
+            lambda: (program["spin"](1, state, rounds), queue.finish()),
+            {"tuned": lambda: tuned(their_queue, (1,), None, theirs.data, rounds).wait()},
+        )
+        assert state.read() == theirs.get()

@@ -116,3 +116,20 @@ def test_a_queue_may_go_while_the_driver_is_still_ending_its_last_command(maker)
         print(x.enqueue_read().result(timeout=10)[0])
     """
     assert output_of(SET_UP + script) == "1"
+
+
+def test_waits_for_a_discrete_gpu_do_not_depend_on_its_callbacks():
+    script = """
+        import asyncio
+        from clcommons.raw import ffi, lib
+        from clcommons.runtime import completion, dispatcher
+        never = ffi.callback("cl_int(cl_event, cl_int, void *, void *)", lambda *_: 0)
+        lib.clc_table.clSetEventCallback = never
+        completion._SLICE_SECONDS = dispatcher._SWEEP_SECONDS = 1000
+        async def awaited(event):
+            await event
+        for wait in (cl.wait, lambda event: asyncio.run(awaited(event))):
+            wait(program["slow_set"].enqueue(1, x, 4, 2, rounds(0.1)))
+        print(x.read()[0])
+    """
+    assert output_of("        pretend_discrete()" + SET_UP + script, timeout=30) == "2"

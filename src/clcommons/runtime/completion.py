@@ -92,9 +92,12 @@ class Completion(Resource):
         spin = self.site.spin_seconds
         status: int = lib.clc_spin(self.last, spin if spin < timeout else timeout)
         if status > 0:
-            deadline, first_time = time.monotonic() + timeout - spin, True
+            began, first_time = time.monotonic() - spin, True
             while status > 0:
-                status = lib.clc_sleep(self.last, first_time, _next_slice(deadline))
+                nap = dispatcher.nap(began) if self.site.discrete else math.inf
+                status = lib.clc_sleep(
+                    self.last, first_time, min(nap, _next_slice(began + timeout))
+                )
                 first_time = False
         return status
 

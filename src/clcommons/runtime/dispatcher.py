@@ -3,6 +3,7 @@
 import _thread
 import functools
 import itertools
+import math
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 # Some drivers never call back for a failed command, so watched events are polled as well.
 _SWEEP_SECONDS = 0.05
 _WAKE_UP = 1
+_SHORTEST_NAP = 200e-6
 
 IN_USE: dict[object, object] = {}
 """Host memory that a driver may still touch, by the token or the command that will free it."""
@@ -25,14 +27,27 @@ IN_USE: dict[object, object] = {}
 watches: dict[int, tuple["Completion", Callable[[], object] | None]] = {}
 _tokens = itertools.count(_WAKE_UP + 1)
 _unstarted = _thread.allocate_lock()
+_hurried_since = -math.inf
+
+
+def nap(since: float) -> float:
+    """How long a wait that began at `since` may go without a look at a discrete GPU's event.
+
+    NVIDIA's callbacks can be 20 ms late. Looking this often ends a wait within 3% of its work.
+    """
+    return max((time.monotonic() - since) / 32, _SHORTEST_NAP)
 
 
 def watch(completion: "Completion", action: Callable[[], object] | None = None) -> None:
     """Hold `completion` until it ends, well or badly, and then run `action` under its lock."""
+    global _hurried_since
     token = next(_tokens)
     completion.hold()
     watches[token] = (completion, action)
-    if len(watches) == 1:
+    is_urgent = completion.site.discrete and action is not None
+    if is_urgent:
+        _hurried_since = time.monotonic()
+    if is_urgent or len(watches) == 1:
         lib.clc_notify(_WAKE_UP)
     _start()
     completion.arm(token)
@@ -54,16 +69,17 @@ def _start() -> None:
 
 
 def _serve() -> None:
-    next_sweep = 0.0
+    swept = sweep_cost = 0.0
     while True:
-        token = lib.clc_next_token(_SWEEP_SECONDS if watches else 1.0)
+        due = swept + max(min(_SWEEP_SECONDS, nap(_hurried_since)), 10 * sweep_cost)
+        token = lib.clc_next_token(max(due - time.monotonic(), 0) if watches else 1.0)
         IN_USE.pop(token, None)
         _examine(token)
-        if time.monotonic() >= next_sweep:
-            started = time.monotonic()
+        if time.monotonic() >= due:
+            swept = time.monotonic()
             for token in list(watches):
                 _examine(token)
-            next_sweep = started + max(_SWEEP_SECONDS, 10 * (time.monotonic() - started))
+            sweep_cost = time.monotonic() - swept
 
 
 def _examine(token: int) -> None:
