@@ -1,6 +1,7 @@
 """Events, queues, and the order of commands."""
 
 import asyncio
+import functools
 import threading
 
 import numpy as np
@@ -228,6 +229,23 @@ def test_kernels_enqueue_to_on_device_queues():
             x.read(queue=inner)
         with pytest.raises(ValueError, match="on_device=True"):
             program["parent"](1, x, cl.current_queue(), 0)
+
+
+@pytest.mark.parametrize("wrong", [0, False, 1, np.arange(2), [None]])
+def test_wait_for_takes_only_events(program, wrong):
+    with ints([1]) as x, x.enqueue_fill(2) as event:
+        for verb in (
+            x.read,
+            x.mmap,
+            functools.partial(x.fill, 2),
+            functools.partial(x.write, [2]),
+            functools.partial(x.copy_from, x),
+            functools.partial(program["add"], 1, x, 0),
+        ):
+            with pytest.raises(TypeError, match="wait_for takes events"):
+                verb(wait_for=wrong)
+            cl.release(verb(wait_for=np.array([event, event])))
+        assert x.read() == [2]
 
 
 def test_wait_checks_its_arguments():

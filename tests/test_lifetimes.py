@@ -298,7 +298,7 @@ def test_track_leaks_names_the_line(queue):
         leaked = [cl.Buffer(1), cl.Buffer(1)]
         leaked += [cl.Buffer(1).mmap()]
         cl.Buffer(1).release()
-    assert "4 objects were not released" in str(caught.value)
+    assert "3 objects were not released" in str(caught.value)
     assert f"Buffer made at {__file__}:" in str(caught.value)
     assert "(2 times)" in str(caught.value)
     assert "Mapped made at" in str(caught.value)

@@ -104,6 +104,28 @@ def test_the_array_alone_keeps_the_mapping(make):
         assert x.read()[:, 0].tolist() == [1, 1, 1, 7, 1, 1, 1, 1]
 
 
+def test_a_mapping_outlives_a_wrapper_that_is_only_collected(make):
+    with make(1) as x:
+        array = x.retain().mmap().array
+        cl.release([x.retain() for _ in range(3)])  # one of them has the collected one's id
+        array[0, 0] = 2
+        del array
+        assert eventually(lambda: x.map_count == 0)
+        assert x.read()[0, :2].tolist() == [2, 1]
+    assert (make(3).mmap("r").array == 3).all()
+
+
+def test_a_subclass_may_keep_its_own_mapped_array():
+    class Mapped(cl.Buffer):
+        def __init__(self, count):
+            super().__init__(count)
+            self.array = self.mmap().array
+
+    before = cl.live_objects()
+    Mapped(4).array[0] = 1
+    assert eventually(lambda: cl.live_objects() == before, 5)
+
+
 def test_writes_survive_the_release_of_one_owner(make):
     x = make(1)
     with x.retain() as second:

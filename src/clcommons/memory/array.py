@@ -125,7 +125,7 @@ class DeviceArray(Memory):
         """The contents, in a new array or in `out`, which may have any strides or byte order."""
         packed, out = self._read_into(out)
         lane = self._resource.site.lane(queue)
-        transfer.run(self, packed, False, lane, wait_for and event_list(wait_for))
+        transfer.run(self, packed, False, lane, event_list(wait_for))
         if packed is not out:
             out[...] = packed
         return out
@@ -150,7 +150,7 @@ class DeviceArray(Memory):
         Values convert to the dtype if that keeps their meaning. `bytes` are taken as they are.
         """
         lane = self._resource.site.lane(queue)
-        transfer.run(self, self._data_for(data), True, lane, wait_for and event_list(wait_for))
+        transfer.run(self, self._data_for(data), True, lane, event_list(wait_for))
 
     def enqueue_write(
         self, data: object, *, queue: Queue | None = None, wait_for: WaitFor = ()
@@ -223,7 +223,7 @@ class DeviceArray(Memory):
 
     def _fill(self, value: object, queue: Queue | None, wait_for: WaitFor, order: int) -> Any:
         storage, layout, item = self._live(), self._layout, self._item(value)
-        lane, events = storage.site.lane(queue), wait_for and event_list(wait_for)
+        lane, events = storage.site.lane(queue), event_list(wait_for)
         kind = CommandType.FILL_IMAGE if storage.is_image else CommandType.FILL_BUFFER
         with lane.lock:
             accesses = [self._access(True)]
@@ -274,7 +274,7 @@ class DeviceArray(Memory):
     ) -> Any:
         self._check_source(source)
         storage, layout, origin = self._resource, self._layout, source._resource
-        lane, events = storage.site.lane(queue), wait_for and event_list(wait_for)
+        lane, events = storage.site.lane(queue), event_list(wait_for)
         label = (_COPY_KINDS[origin.is_image, storage.is_image], layout.nbytes)
         with lane.lock:
             accesses = [source._access(False), self._access(True)]
@@ -365,10 +365,10 @@ class DeviceArray(Memory):
                 raise ValueError('this Buffer shares a read-only array, so it maps only with "r"')
         if flags not in ("w", "write", MapFlags.WRITE):
             self._check_host(NO_HOST_READ)
-        lane, events = self._resource.site.lane(queue), wait_for and event_list(wait_for)
+        lane, events = self._resource.site.lane(queue), event_list(wait_for)
         with lane.lock:
             mapping = Mapping(self, writes, lane)
-            array, ready = mapping.open(self, lane.admit(events), order)
+            array, ready = mapping.open(lane.admit(events), order)
         return Mapped(mapping, array), ready
 
     def unmap(self, mapped: Mapped) -> None:

@@ -124,6 +124,13 @@ class Memory(Inhabitant[Storage]):
             raise ValueError("this Buffer shares a read-only array, so nothing may write to it")
         return storage, layout.offset, layout.stop, writes
 
+    def _collected(self) -> None:
+        """Unlike a release, this leaves the wrapper's mappings to their arrays."""
+        for mapping in self._resource.maps:
+            if mapping.owner == id(self):
+                mapping.owner = None
+        Handle._collected(self)
+
     def _let_go(self) -> None:
         storage = self._resource
         if self._slices is not None:

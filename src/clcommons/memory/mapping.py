@@ -46,7 +46,7 @@ class Mapping:
 
     def __init__(self, memory: "DeviceArray", writes: bool, lane: Lane) -> None:
         self.storage, self.layout = memory._live(), memory._layout
-        self.owner = id(memory if memory._owner is None else memory._owner)
+        self.owner: int | None = id(memory if memory._owner is None else memory._owner)
         self.writes, self.lane = writes, lane
         self.is_open = False
         self.copy: Array | None = None
@@ -72,9 +72,7 @@ class Mapping:
     def _access(self, writes: bool) -> Access:
         return self.storage, self.layout.offset, self.layout.stop, writes
 
-    def open(
-        self, memory: "DeviceArray", waits: list[Completion], order: int
-    ) -> tuple[Array, Completion | None]:
+    def open(self, waits: list[Completion], order: int) -> tuple[Array, Completion | None]:
         """The array, and the held event after which it is valid. A plain map may need none."""
         storage, layout, lane = self.storage, self.layout, self.lane
         kind = CommandType.MAP_IMAGE if storage.is_image else CommandType.MAP_BUFFER
@@ -98,9 +96,9 @@ class Mapping:
                 access = self._access(False)
                 self._ready = transfer.start(lane, access, self.layout, copy, waits, order, label)
             address, keep, self.copy = address_of(ffi.from_buffer(copy)), copy, copy
-        anchor = MappedAnchor(address, layout, self, keep, memory)
+        anchor = MappedAnchor(address, layout, self, keep)
         array = anchor.array(layout)
-        self._anchor, self._array = weakref.ref(anchor), weakref.ref(array)
+        self._array = weakref.ref(array)
         self._held: list[Any] = [storage, lane, *filter(None, [self._ready])]
         for resource in self._held:
             resource.hold()
@@ -132,8 +130,7 @@ class Mapping:
         self.is_open = False
         del LIVE[id(self)]
         self.storage.maps.remove(self)
-        anchor, array = self._anchor(), self._array()
-        if array is not None:
+        if (array := self._array()) is not None:
             array.flags.writeable = array.base.flags.writeable = False  # type: ignore[union-attr]
         try:
             done = self._give_back(lane or self._own_lane(), waits or [], lane is not None)
@@ -144,8 +141,6 @@ class Mapping:
         finally:
             self.copy = None
             each(lambda resource: resource.drop(), self._held)
-            if anchor is not None:
-                anchor.memory = None
 
     def _own_lane(self) -> Lane:
         # Behind a user event that fails, what the host wrote would be lost.
@@ -169,14 +164,14 @@ class Mapping:
 
 
 class MappedAnchor(Anchor):
-    """Keeps a mapping open, and its wrapper alive, while any array over it is."""
+    """Keeps a mapping open while any array over it lives.
 
-    def __init__(
-        self, address: int, layout: Layout, mapping: Mapping, keep: object, memory: "DeviceArray"
-    ) -> None:
+    It must not refer to a wrapper, since the collector cannot see a cycle through an ndarray.
+    """
+
+    def __init__(self, address: int, layout: Layout, mapping: Mapping, keep: object) -> None:
         super().__init__(address, layout.stop - layout.offset, keep, mapping.writes)
         self.mapping = mapping
-        self.memory: DeviceArray | None = memory
 
     def __del__(self, finalise: Any = finalise) -> None:
         if self.mapping.is_open:

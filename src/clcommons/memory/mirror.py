@@ -85,7 +85,7 @@ def shared_storage(site: Site, array: Array, flags: int) -> Storage:
     check_size(site, layout.nbytes)
     host = array.reshape(-1).view(np.uint8) if layout.nbytes else np.zeros(1, np.uint8)
     # Two buffers over the same bytes would not see each other's commands.
-    sharers = site.sharers = [other for other in site.sharers if other.owners]
+    sharers = site.sharers = [other for other in site.sharers if other.owners or other.maps]
     for other in sharers:
         if not flags & other.flags & READ_ONLY and np.may_share_memory(host, other.host):
             raise ValueError("another Buffer already shares this memory; take a slice of that one")

@@ -205,7 +205,7 @@ class Kernel(Inhabitant[KernelState]):
         order: int,
     ) -> Any:
         """A launch that the C methods have declined: it has a wait list, or something new."""
-        lane, events = self._lane_for(queue), wait_for and event_list(wait_for)
+        lane, events = self._lane_for(queue), event_list(wait_for)
         with lane.lock:
             waits = lane.admit(events)
             if all(map(is_issuable, waits)):

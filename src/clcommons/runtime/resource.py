@@ -139,10 +139,7 @@ def finalise(
 ) -> None:
     """A finaliser's release. At exit the device may still be working, so nothing is released."""
     if not is_exiting():  # bound early, since a module's globals go before its objects do
-        try:
-            exclusively(lock, action, False)
-        except Exception as error:
-            workers.warn(error)
+        workers.run_or_warn(exclusively, lock, action, False)
 
 
 class Hold:
