@@ -8,7 +8,7 @@ import pytest
 from support import ints, rounds
 
 import clcommons as cl
-from clcommons.runtime.handle import html_table
+from clcommons.display import html_table
 
 pytestmark = pytest.mark.usefixtures("queue")
 

@@ -5,16 +5,6 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from clcommons import dtypes, interop, raw
-from clcommons.conversion import (
-    double_fn,
-    long_fn,
-    wrap_byte,
-    wrap_double,
-    wrap_float,
-    wrap_int,
-    wrap_long,
-    wrap_short,
-)
 from clcommons.enums import (
     AccessQualifier,
     AddressingMode,
@@ -66,7 +56,8 @@ from clcommons.memory.sampler import Sampler
 from clcommons.memory.svm import SVM
 from clcommons.profiling import Report, profile
 from clcommons.programs.arguments import Local
-from clcommons.programs.kernel import BoundKernel, Kernel, SubGroupInfo, WorkGroupInfo
+from clcommons.programs.group_info import SubGroupInfo, WorkGroupInfo
+from clcommons.programs.kernel import BoundKernel, Kernel
 from clcommons.programs.program import BuildInfo, Program
 from clcommons.programs.signature import Parameter
 from clcommons.protocols import (
@@ -107,6 +98,16 @@ from clcommons.runtime.platform import Platform, platforms
 from clcommons.runtime.pool import MemoryPool, PoolStatistics
 from clcommons.runtime.query import NameVersion
 from clcommons.runtime.queue import Queue, wait
+from clcommons.scalars import (
+    double_fn,
+    long_fn,
+    wrap_byte,
+    wrap_double,
+    wrap_float,
+    wrap_int,
+    wrap_long,
+    wrap_short,
+)
 from clcommons.wrapping import wrap
 
 if TYPE_CHECKING:

@@ -13,9 +13,10 @@ from clcommons.memory.buffer import Buffer
 from clcommons.memory.layout import Layout, dense_layout
 from clcommons.memory.svm import SVM
 from clcommons.runtime.backlog import PLAIN
-from clcommons.runtime.context import Context, Inhabitant
+from clcommons.runtime.context import Context
 from clcommons.runtime.event import Event
 from clcommons.runtime.handle import KINDS, Handle
+from clcommons.runtime.inhabitant import Inhabitant
 from clcommons.runtime.lane import EVENT, MARKER, MARKER_LABEL
 from clcommons.runtime.queue import Queue
 

@@ -64,6 +64,11 @@ def monoid(operation: str, result: DType) -> Monoid:
     return Monoid(dtype, one, product(dtype, "a", "b"))
 
 
+def source(name: str, stored: DType) -> str:
+    """The parameter for a buffer that is only read."""
+    return f"const {dtypes.c_name(stored)} *{name}"
+
+
 def load(name: str, stored: DType, wanted: DType) -> str:
     """Element `i` of the buffer `name`, as `wanted`."""
     value = f"vload_half(i, {name})" if stored == np.float16 else f"{name}[i]"

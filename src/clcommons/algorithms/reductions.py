@@ -76,10 +76,8 @@ class Reduction:
         (monoid, element, preamble), parameters = self._recipe, self._parameters
         if parameters is None:
             stored = check_buffer(args[0], "x").dtype if args else monoid.dtype
-            parameters, preamble = (
-                f"const {dtypes.c_name(stored)} *x",
-                dtypes.declaration(stored) + preamble,
-            )
+            parameters = numbers.source("x", stored)
+            preamble = dtypes.declaration(stored) + preamble
         if parameters not in self._heads:
             self._heads[parameters] = head_of(monoid, parameters, element, preamble)
         return _reduce(self._heads[parameters], parameters, monoid.dtype, args, queue)
@@ -128,8 +126,7 @@ def reduction(
 @functools.cache
 def _of_one(operation: str, stored: DType, result: DType) -> Reduction:
     monoid = numbers.monoid(operation, result)
-    parameters = f"const {dtypes.c_name(stored)} *x"
-    return Reduction(monoid, parameters, numbers.load("x", stored, monoid.dtype))
+    return Reduction(monoid, numbers.source("x", stored), numbers.load("x", stored, monoid.dtype))
 
 
 def _as(total: Any, result: DType) -> Any:
@@ -183,7 +180,7 @@ def _place_of(operation: str, stored: DType) -> Reduction:
     combine = f"({wins} || (({ties}) && a.index < b.index)) ? a : b"
     return Reduction(
         Monoid(pair, f"{{LONG_MAX, {plain.neutral}}}", combine),
-        f"const {dtypes.c_name(stored)} *x",
+        numbers.source("x", stored),
         f"(ACC){{i, {numbers.load('x', stored, plain.dtype)}}}",
     )
 
@@ -203,7 +200,7 @@ def _dot_of(left: DType, right: DType) -> tuple[Reduction, DType]:
     result = np.result_type(numbers.check_numeric(left, "x"), numbers.check_numeric(right, "y"))
     monoid = numbers.monoid("add", result)
     factors = numbers.load("x", left, monoid.dtype), numbers.load("y", right, monoid.dtype)
-    parameters = f"const {dtypes.c_name(left)} *x, const {dtypes.c_name(right)} *y"
+    parameters = f"{numbers.source('x', left)}, {numbers.source('y', right)}"
     return Reduction(monoid, parameters, numbers.product(monoid.dtype, *factors)), result
 
 

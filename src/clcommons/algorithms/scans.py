@@ -41,7 +41,7 @@ def _scan(job: Job, head: str, itemsize: int, values: Sequence[object], count: i
 @functools.cache
 def _totals_head(operation: str, stored: DType, result: DType, inclusive: bool) -> tuple[str, int]:
     monoid = numbers.monoid(operation, result)
-    parameters = f"const {dtypes.c_name(stored)} *x, {dtypes.c_name(result)} *out"
+    parameters = f"{numbers.source('x', stored)}, {dtypes.c_name(result)} *out"
     store = numbers.store("out", result, "after" if inclusive else "before")
     head = _head(monoid, parameters, numbers.load("x", stored, monoid.dtype), store)
     return head, monoid.dtype.itemsize
@@ -101,7 +101,7 @@ def _selection_head(mask: DType, itemsize: int, counter: DType) -> str:
     unit, count = numbers.units(itemsize)
     return _head(
         numbers.monoid("add", counter),
-        f"const {dtypes.c_name(mask)} *mask, const {unit} *data, {unit} *out",
+        f"{numbers.source('mask', mask)}, const {unit} *data, {unit} *out",
         "mask[i] != 0",
         f"for (long u = 0; u < {count} * (after - before); u++) "
         f"out[before * {count}L + u] = data[i * {count} + u];",

@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from clcommons.checks import expect
 from clcommons.conversion import Array, DType, convert
 from clcommons.enums import CommandType, MapFlags, MigrationFlags, Named, member
 from clcommons.memory import commands, transfer
+from clcommons.memory.allocation import obtain
 from clcommons.memory.base import Memory
 from clcommons.memory.flags import NO_HOST_READ, NO_HOST_WRITE, READ_WRITE
 from clcommons.memory.layout import Layout
 from clcommons.memory.mapping import Mapped, Mapping, is_for_writing
-from clcommons.memory.storage import Storage, obtain
+from clcommons.memory.storage import Storage
 from clcommons.raw import lib
 from clcommons.runtime.backlog import FREE, PLAIN
 from clcommons.runtime.event import Event, WaitFor, event_list
-from clcommons.runtime.handle import expect
 from clcommons.runtime.lane import EVENT, HOST_EVENT, MARKER, NO_EVENT, Access, Label, Lane, Step
 from clcommons.runtime.queue import Queue
 

@@ -7,8 +7,8 @@ from clcommons.memory.layout import Layout
 from clcommons.memory.storage import Storage
 from clcommons.raw import lib
 from clcommons.raw.calls import CData, address_of
-from clcommons.runtime.context import Inhabitant
 from clcommons.runtime.handle import Handle
+from clcommons.runtime.inhabitant import Inhabitant
 from clcommons.runtime.lane import Access
 from clcommons.runtime.query import BOOL, PROPERTIES, UINT, Decoder, Query, enum_of, known
 from clcommons.runtime.resource import each

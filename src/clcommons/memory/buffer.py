@@ -5,17 +5,18 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from clcommons.conversion import Array, DType, item_bytes, leaves
+from clcommons.display import html_table
 from clcommons.enums import MemFlags, MemObjectType, Named
+from clcommons.memory.allocation import obtain
+from clcommons.memory.anchor import Anchor
 from clcommons.memory.array import DeviceArray
 from clcommons.memory.flags import CHOOSABLE, flag_bits
 from clcommons.memory.layout import Layout, dense_layout
 from clcommons.memory.mirror import shared_storage
-from clcommons.memory.pinning import Anchor
-from clcommons.memory.storage import Storage, obtain
+from clcommons.memory.storage import Storage
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData
 from clcommons.runtime.context import Context, chosen_context
-from clcommons.runtime.handle import html_table
 from clcommons.runtime.query import HANDLE, SIZE
 from clcommons.runtime.site import Site
 
@@ -58,11 +59,8 @@ class Buffer(DeviceArray):
         context: Context | None = None,
     ) -> None:
         self._begin()
-        layout, bits, context = (
-            dense_layout(shape, dtype),
-            flag_bits(flags),
-            chosen_context(context),
-        )
+        layout, bits = dense_layout(shape, dtype), flag_bits(flags)
+        context = chosen_context(context)
         with context._resource.lock:
             self._own(obtain(context._live(), layout, bits))
 

@@ -4,7 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from clcommons.conversion import Array, as_array, convert, item_bytes, to_sizes
+from clcommons.checks import expect, to_sizes
+from clcommons.conversion import Array, as_array, convert, item_bytes
 from clcommons.enums import ChannelOrder, MemFlags, MemObjectType, Named
 from clcommons.memory.array import DeviceArray
 from clcommons.memory.buffer import Buffer
@@ -20,7 +21,6 @@ from clcommons.memory.storage import Storage
 from clcommons.raw import lib
 from clcommons.raw.calls import CData
 from clcommons.runtime.context import Context, chosen_context
-from clcommons.runtime.handle import expect
 from clcommons.runtime.image_format import FLOAT_TYPES, INTEGER_TYPES, NORMALIZED_TYPES, ImageFormat
 from clcommons.runtime.query import SIZE, UINT, Decoder, Query
 from clcommons.runtime.site import Site

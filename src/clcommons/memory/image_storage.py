@@ -9,9 +9,10 @@ import numpy as np
 from clcommons.enums import ChannelOrder, ChannelType, MemObjectType
 from clcommons.errors import Error, UnsupportedError
 from clcommons.memory import commands
+from clcommons.memory.allocation import check_size, host_block
 from clcommons.memory.flags import ACCESS, READ_WRITE
 from clcommons.memory.layout import Layout
-from clcommons.memory.storage import Storage, check_size, host_block
+from clcommons.memory.storage import Storage
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, create
 from clcommons.runtime.context import supported_formats

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from clcommons.conversion import DType, is_native, to_sizes
+from clcommons.checks import to_sizes
+from clcommons.conversion import DType, is_native
 from clcommons.runtime.pool import size_class
 
 _MAX_AXES = 32

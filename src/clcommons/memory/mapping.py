@@ -14,15 +14,17 @@ from clcommons.conversion import Array
 from clcommons.enums import CommandType, MapFlags, member
 from clcommons.errors import Error, ReleasedError
 from clcommons.memory import commands, transfer
+from clcommons.memory.anchor import Anchor
 from clcommons.memory.layout import Layout
-from clcommons.memory.pinning import Anchor, pinned_array
+from clcommons.memory.pinning import pinned_array
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import address_of
 from clcommons.runtime.backlog import FREE
 from clcommons.runtime.completion import Completion
 from clcommons.runtime.lane import EVENT, MARKER, Access, Label, Lane
 from clcommons.runtime.leaks import LIVE, Origin, trackers
-from clcommons.runtime.resource import each, exclusively, finalise
+from clcommons.runtime.releasing import exclusively, finalise
+from clcommons.runtime.resource import each
 
 if TYPE_CHECKING:
     from clcommons.memory.array import DeviceArray
@@ -79,10 +81,8 @@ class Mapping:
         label = (kind, layout.nbytes)
         keep: object
         if storage.host is not None and layout.nbytes:
-            address, keep = (
-                address_of(ffi.from_buffer(storage.host)) + layout.offset,
-                storage.lend(),
-            )
+            address = address_of(ffi.from_buffer(storage.host)) + layout.offset
+            keep = storage.lend()
             if order == FREE or waits or not transfer.is_settled(storage, lane):
                 self._ready = self._map_in_place(address, waits, order, label)
         else:

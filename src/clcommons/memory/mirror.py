@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from clcommons.conversion import Array
+from clcommons.memory.allocation import check_size, new_storage
 from clcommons.memory.flags import READ_ONLY
 from clcommons.memory.layout import dense_layout
-from clcommons.memory.storage import Storage, check_size, new_storage
+from clcommons.memory.storage import Storage
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, address_of
 from clcommons.runtime.lane import Step

@@ -6,13 +6,14 @@ import numpy as np
 
 from clcommons.conversion import Array
 from clcommons.errors import Error
+from clcommons.memory.allocation import check_size
+from clcommons.memory.anchor import Anchor
 from clcommons.memory.layout import Layout, dense_layout
-from clcommons.memory.storage import check_size
 from clcommons.raw import lib
 from clcommons.raw.calls import NULL, address_of, call, create
 from clcommons.runtime.context import Context, chosen_context
 from clcommons.runtime.pool import size_class
-from clcommons.runtime.resource import Hold
+from clcommons.runtime.releasing import Hold
 from clcommons.runtime.site import Resident, Site
 
 if TYPE_CHECKING:
@@ -68,23 +69,6 @@ def pinned_block(site: Site, nbytes: int) -> PinnedBlock:
         check_size(site, nbytes)
         block = site.allocate(lambda: PinnedBlock(site, capacity))
     return block
-
-
-class Anchor:
-    """The base of NumPy arrays over memory that `keep` keeps alive. It goes with the last one."""
-
-    def __init__(self, address: int, nbytes: int, keep: object, writeable: bool = True) -> None:
-        self.keep = keep
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": (nbytes,),
-            "typestr": "|u1",
-            "data": (address, not writeable),
-        }
-
-    def array(self, layout: Layout) -> Array:
-        """An array with the shape and strides of `layout`, from the first byte on."""
-        return np.ndarray(layout.shape, layout.dtype, np.asarray(self), 0, layout.strides)
 
 
 class PinnedAnchor(Anchor):

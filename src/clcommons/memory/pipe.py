@@ -4,13 +4,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from clcommons.conversion import DType, to_size
+from clcommons.checks import to_size
+from clcommons.conversion import DType
 from clcommons.enums import MemFlags, MemObjectType
 from clcommons.errors import UnsupportedError
+from clcommons.memory.allocation import check_size
 from clcommons.memory.base import Memory
 from clcommons.memory.buffer import type_name
 from clcommons.memory.layout import dense_layout
-from clcommons.memory.storage import Storage, check_size
+from clcommons.memory.storage import Storage
 from clcommons.raw import lib
 from clcommons.raw.calls import NULL, CData, create
 from clcommons.runtime.context import Context, chosen_context, require

@@ -7,7 +7,8 @@ from clcommons.errors import UnsupportedError
 from clcommons.memory.storage import handle_bytes
 from clcommons.raw import lib
 from clcommons.raw.calls import CData, create
-from clcommons.runtime.context import Context, Inhabitant, chosen_context
+from clcommons.runtime.context import Context, chosen_context
+from clcommons.runtime.inhabitant import Inhabitant
 from clcommons.runtime.query import BOOL, PROPERTIES, UINT, Query, enum_of
 from clcommons.runtime.site import Resident, Site
 

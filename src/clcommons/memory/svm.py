@@ -7,15 +7,17 @@ import numpy as np
 from clcommons.conversion import Array
 from clcommons.enums import MemFlags, Named, SVMCapabilities
 from clcommons.errors import Error, OutOfMemoryError, UnsupportedError
+from clcommons.memory.allocation import check_size
+from clcommons.memory.anchor import Anchor
 from clcommons.memory.buffer import Buffer
 from clcommons.memory.flags import ACCESS, flag_bits
 from clcommons.memory.layout import Layout, dense_layout
-from clcommons.memory.pinning import Anchor
-from clcommons.memory.storage import Loan, Storage, check_size
+from clcommons.memory.storage import Loan, Storage
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData, address_of, create
 from clcommons.runtime.context import Context, chosen_context, require
-from clcommons.runtime.resource import KNOWN, Hold
+from clcommons.runtime.releasing import Hold
+from clcommons.runtime.resource import KNOWN
 from clcommons.runtime.site import Site
 
 if TYPE_CHECKING:
@@ -104,11 +106,8 @@ class SVM(Buffer):
         context: Context | None = None,
     ) -> None:
         self._begin()
-        layout, bits, context = (
-            dense_layout(shape, dtype),
-            flag_bits(flags),
-            chosen_context(context),
-        )
+        layout, bits = dense_layout(shape, dtype), flag_bits(flags)
+        context = chosen_context(context)
         bits |= _FINE_GRAIN | _ATOMICS if atomics else _FINE_GRAIN if fine_grain else 0
         with context._resource.lock:
             self._own(_allocate(context._live(), layout, bits))

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 
 from clcommons import dtypes
-from clcommons.conversion import DType, is_native, item_bytes, to_size
+from clcommons.checks import to_size
+from clcommons.conversion import DType, is_native, item_bytes
 from clcommons.enums import AccessQualifier, AddressQualifier, QueueProperties, TypeQualifier
 from clcommons.memory.base import Memory
 from clcommons.memory.buffer import Buffer, type_name

@@ -7,7 +7,7 @@ import warnings
 from clcommons.errors import BuildError, CompilerWarning, Error
 from clcommons.programs import cache, compiler
 from clcommons.programs.diagnostics import explain
-from clcommons.programs.kernel import kept_kernel, kernel_names
+from clcommons.programs.kernel_table import kept_kernel, kernel_names
 from clcommons.programs.signature import Parameter
 from clcommons.programs.source import Unit
 from clcommons.programs.state import ProgramState

@@ -5,27 +5,29 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
-from clcommons.conversion import to_size, to_sizes
+from clcommons.checks import expect, to_size, to_sizes
 from clcommons.enums import DeviceType
-from clcommons.errors import Error, UnsupportedError
+from clcommons.errors import UnsupportedError
 from clcommons.memory.svm import SVM
 from clcommons.programs import worksize
 from clcommons.programs.arguments import Local, Rule
+from clcommons.programs.group_info import SubGroupInfo, WorkGroupInfo
+from clcommons.programs.kernel_table import new_kernel
 from clcommons.programs.plan import KernelState, Plan, wait_bytes
 from clcommons.programs.signature import Parameter
-from clcommons.programs.state import ProgramState
 from clcommons.programs.worksize import Sizes
 from clcommons.raw import ffi, launching, lib
-from clcommons.raw.calls import CData, call, create
+from clcommons.raw.calls import CData
 from clcommons.runtime import scopes
 from clcommons.runtime.backlog import FREE, PLAIN, is_issuable
 from clcommons.runtime.completion import Completion
-from clcommons.runtime.context import Inhabitant, device_in, require
+from clcommons.runtime.context import device_in, require
 from clcommons.runtime.device import Device
 from clcommons.runtime.event import Event, WaitFor, event_list
-from clcommons.runtime.handle import KINDS, Handle, expect
+from clcommons.runtime.handle import KINDS, Handle
+from clcommons.runtime.inhabitant import Inhabitant
 from clcommons.runtime.lane import Lane
-from clcommons.runtime.query import HANDLE, NAMES, SIZE, SIZES, TEXT, UINT, ULONG, Query, Snapshot
+from clcommons.runtime.query import HANDLE, TEXT, UINT, Query
 from clcommons.runtime.queue import Queue
 from clcommons.runtime.resource import Resource
 from clcommons.runtime.tickets import Ticket
@@ -34,74 +36,6 @@ if TYPE_CHECKING:
     from clcommons.programs.program import Program
 
 _EVENT = ffi.typeof("cl_event")
-
-
-class WorkGroupInfo(Snapshot):
-    """What a kernel needs and allows on one device."""
-
-    _prefix = "CL_KERNEL_"
-    _getter = lib.clGetKernelWorkGroupInfo
-
-    work_group_size = Query(SIZE)
-    compile_work_group_size = Query(SIZES)
-    preferred_work_group_size_multiple = Query(SIZE)
-    local_mem_size = Query(ULONG)
-    private_mem_size = Query(ULONG)
-    global_work_size = Query(SIZES)
-
-
-def clGetKernelSubGroupInfo(
-    kernel: CData, device: CData, local: tuple[int, ...], count: int, key: int, *answer: Any
-) -> int:
-    """The command, in the shape of the other queries."""
-    given = ffi.new("size_t[]", local)
-    if key == lib.CL_KERNEL_LOCAL_SIZE_FOR_SUB_GROUP_COUNT:
-        given = ffi.new("size_t[]", [count])
-        if not answer[1]:  # the size of the answer tells the driver the number of dimensions
-            answer[2][0] = len(local) * ffi.sizeof("size_t")
-            return 0
-    return int(lib.clGetKernelSubGroupInfo(kernel, device, key, ffi.sizeof(given), given, *answer))
-
-
-class SubGroupInfo(Snapshot):
-    """How a device divides a kernel's work-groups."""
-
-    _prefix = "CL_KERNEL_"
-    _getter = clGetKernelSubGroupInfo
-
-    max_sub_group_size_for_ndrange = Query(SIZE)
-    sub_group_count_for_ndrange = Query(SIZE)
-    local_size_for_sub_group_count = Query(SIZES)
-    max_num_sub_groups = Query(SIZE)
-    compile_num_sub_groups = Query(SIZE)
-
-
-def kernel_names(program: ProgramState) -> tuple[str, ...]:
-    try:
-        return NAMES.ask(lib.clGetProgramInfo, program.handle, lib.CL_PROGRAM_KERNEL_NAMES)
-    except UnsupportedError:
-        message = "this Program has not been built: call build(), or link it"
-        raise Error(message, lib.CL_INVALID_PROGRAM_EXECUTABLE, "clGetProgramInfo") from None
-
-
-def new_kernel(program: ProgramState, name: str) -> KernelState:
-    if expect(name, str, "a kernel's name") not in program.signatures:
-        names = kernel_names(program)
-        if name not in names:
-            raise KeyError(f"there is no kernel {name!r}; there are: {', '.join(names) or 'none'}")
-    handle = create(lib.clCreateKernel, program.handle, name.encode())
-    try:
-        return KernelState(handle, program, name)
-    except BaseException:
-        call(lib.clReleaseKernel, handle)
-        raise
-
-
-def kept_kernel(program: ProgramState, name: str) -> KernelState:
-    if name not in program.kernels:
-        program.kernels[name] = new_kernel(program, name)
-        program.kernels[name].kept = True
-    return program.kernels[name]
 
 
 def _program_of(kernel: "Kernel") -> "Program":
@@ -210,16 +144,8 @@ class Kernel(Inhabitant[KernelState]):
             waits = lane.admit(events)
             if all(map(is_issuable, waits)):
                 listed = wait_bytes(lane.wait_list(waits)) if waits else b""
-                launch: Any = (
-                    self,
-                    lane,
-                    listed,
-                    order == FREE,
-                    local_size,
-                    offset,
-                    global_size,
-                    *args,
-                )
+                sizes = local_size, offset, global_size
+                launch: Any = self, lane, listed, order == FREE, *sizes, *args
                 made = launching.launch_after(*launch) if waits else NotImplemented
                 if made is NotImplemented and self._live().renew_tickets(lane, args):
                     made = launching.launch_after(*launch)

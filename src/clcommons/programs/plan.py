@@ -168,10 +168,8 @@ class KernelState(Resident):
         steps = (
             [self._step(lane.device, fitted, tuple(prepared))] if all(work.global_size) else MARKER
         )
-        event, label = (
-            NO_EVENT if order == PLAIN else EVENT,
-            (CommandType.NDRANGE_KERNEL, self.name),
-        )
+        event = NO_EVENT if order == PLAIN else EVENT
+        label = (CommandType.NDRANGE_KERNEL, self.name)
         completion = lane.submit(steps, accesses, waits, order, event, label)
         if lane.direct is not None and not (self.exported or self.indirect_svm):
             plan = self._plan_for(lane.device)

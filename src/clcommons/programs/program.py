@@ -7,19 +7,22 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
+from clcommons.checks import expect
 from clcommons.enums import BinaryType, BuildStatus
 from clcommons.errors import Error, UnsupportedError
 from clcommons.lifetime import let_release, release
 from clcommons.programs import building, cache, compiler
 from clcommons.programs import source as sources
-from clcommons.programs.kernel import Kernel, kept_kernel, kernel_names
+from clcommons.programs.kernel import Kernel
+from clcommons.programs.kernel_table import kept_kernel, kernel_names
 from clcommons.programs.source import Part, Path, Recipe, Unit
 from clcommons.programs.state import ProgramState
 from clcommons.raw import lib
 from clcommons.raw.calls import CData, call, create
-from clcommons.runtime.context import Context, Inhabitant, chosen_context, device_in, require
+from clcommons.runtime.context import Context, chosen_context, device_in, require
 from clcommons.runtime.device import Device
-from clcommons.runtime.handle import expect, wrapper_of
+from clcommons.runtime.handle import wrapper_of
+from clcommons.runtime.inhabitant import Inhabitant
 from clcommons.runtime.query import (
     BOOL,
     BYTES,
@@ -241,10 +244,8 @@ class Program(Inhabitant[ProgramState]):
     @classmethod
     def from_built_in(cls, names: str | Iterable[str], *, context: Context | None = None) -> Self:
         """A program of the kernels that the devices list in `built_in_kernels`."""
-        wanted, context = (
-            [names] if isinstance(names, str) else list(names),
-            chosen_context(context),
-        )
+        wanted = [names] if isinstance(names, str) else list(names)
+        context = chosen_context(context)
         devices = context._live().devices
         for device in devices.values():
             if not wanted or set(wanted) - set(device.built_in_kernels):

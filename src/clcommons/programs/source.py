@@ -233,7 +233,6 @@ class _Assembly:
             for folder in beside + self.folders:
                 if os.path.isfile(path := os.path.join(folder, name)):
                     return read_part(path)
-        self.is_complete = (
-            False  # it may lie in a branch that is not taken, so the compiler decides
-        )
+        # It may lie in a branch that is not taken, so the compiler decides.
+        self.is_complete = False
         return None

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple, TypeAlias
 
-from clcommons.conversion import to_sizes
+from clcommons.checks import to_sizes
 from clcommons.runtime.device import Device
 
 Sizes: TypeAlias = int | tuple[int, ...]

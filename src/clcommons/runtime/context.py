@@ -1,36 +1,36 @@
-"""Contexts, and what the objects in one have in common."""
+"""Contexts."""
 
 import contextlib
 import weakref
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Self, cast
 
+from clcommons.checks import expect
 from clcommons.enums import DeviceType, MemFlags, MemObjectType, Named, member
 from clcommons.errors import UnsupportedError
 from clcommons.lifetime import with_release
-from clcommons.raw import ffi, lib
+from clcommons.raw import lib
 from clcommons.raw.calls import NULL, CData, address_of, call, create, listing
 from clcommons.runtime import discovery, scopes
 from clcommons.runtime.device import Device, root_of
-from clcommons.runtime.handle import KINDS, Handle, expect
+from clcommons.runtime.handle import KINDS, Handle
 from clcommons.runtime.image_format import ImageFormat
 from clcommons.runtime.platform import Platform
 from clcommons.runtime.pool import MemoryPool
 from clcommons.runtime.query import (
-    HANDLE,
     POINTER_PROPERTIES,
     UINT,
     Decoder,
     Query,
     Version,
 )
-from clcommons.runtime.resource import KNOWN, Resource, exclusively
+from clcommons.runtime.releasing import exclusively
+from clcommons.runtime.resource import KNOWN
 from clcommons.runtime.site import Site
 
 if TYPE_CHECKING:
     from clcommons.runtime.queue import Queue
 
-R = TypeVar("R", bound=Resource)
 _DEVICE_HANDLES: Decoder[list[CData]] = Decoder("cl_device_id", list, many=True)
 
 
@@ -184,52 +184,3 @@ def require(site: Site, version: Version, feature: str) -> None:
             f"{feature} needs OpenCL {version[0]}.{version[1]}, and the platform is "
             f"{site.platform.version.strip()}"
         )
-
-
-def _context_of(inhabitant: "Inhabitant[Any]") -> Context:
-    return Context._blank()._adopt(inhabitant._resource.site)
-
-
-class Inhabitant(Handle[R]):
-    """An object that belongs to a context."""
-
-    __slots__ = ()
-
-    @property
-    def context_cache(self) -> dict[Any, Any]:
-        """A dict that lasts as long as this object's context, for libraries to keep things in.
-
-        Keep plain values and what `Program.shared` lends. An owner here would never be released.
-        """
-        cache: dict[Any, Any] = self._live().site.cache  # type: ignore[attr-defined]
-        return cache
-
-    @staticmethod
-    def _context_query() -> Query[Context]:
-        return Query(_context_of)
-
-    @classmethod
-    def _import(cls, handle: CData) -> Handle[Any]:
-        query = cls._queries["context"]
-        context = HANDLE.ask(query.getter, handle, query.number)
-        with Context._from_handle(ffi.cast("cl_context", context)) as owner:
-            return cls._take_in(handle, owner, lambda: cls._foreign_state(handle, owner._resource))
-
-    @classmethod
-    def _take_in(cls, handle: CData, parent: Handle[Any], make: Callable[[], R]) -> Handle[Any]:
-        with parent._resource.lock:
-            resource = KNOWN.get(handle)
-            if resource is None:
-                call(cls._state_type.retain_call, handle)
-                try:
-                    resource = make()
-                except BaseException:
-                    call(cls._state_type.release_call, handle)
-                    raise
-                resource.export()
-            return cls._wrap_resource(resource)
-
-    @classmethod
-    def _foreign_state(cls, handle: CData, site: Site) -> R:
-        """The state for a handle from elsewhere, to which a reference has been taken."""
-        raise NotImplementedError

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
+from clcommons.checks import expect
 from clcommons.enums import DeviceType
 from clcommons.lifetime import let_release, with_release
 from clcommons.raw import loader
@@ -12,7 +13,6 @@ from clcommons.runtime import scopes
 from clcommons.runtime.context import Context, chosen_context
 from clcommons.runtime.device import Device
 from clcommons.runtime.discovery import best_device
-from clcommons.runtime.handle import expect
 from clcommons.runtime.platform import Platform
 from clcommons.runtime.queue import Queue
 from clcommons.runtime.scopes import Scope

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Self, cast
 
-from clcommons.conversion import to_size, to_sizes
+from clcommons.checks import to_size, to_sizes
+from clcommons.display import html_table
 from clcommons.enums import (
     AffinityDomain,
     AtomicCapabilities,
@@ -23,7 +24,7 @@ from clcommons.errors import UnsupportedError
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData, call, listing
 from clcommons.runtime import hardware
-from clcommons.runtime.handle import html_table, wrapper_of
+from clcommons.runtime.handle import wrapper_of
 from clcommons.runtime.hardware import Hardware, Unit
 from clcommons.runtime.platform import Platform
 from clcommons.runtime.query import (

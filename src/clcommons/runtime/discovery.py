@@ -3,13 +3,13 @@
 import os
 import re
 
+from clcommons.checks import expect
 from clcommons.enums import DeviceType, Named, member
 from clcommons.errors import Error, NoDeviceError
 from clcommons.raw import lib, loader
 from clcommons.raw.calls import listing
 from clcommons.runtime import scopes
 from clcommons.runtime.device import Device
-from clcommons.runtime.handle import expect
 from clcommons.runtime.platform import Platform, platforms
 
 

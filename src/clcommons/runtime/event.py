@@ -13,10 +13,11 @@ from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData
 from clcommons.runtime import dispatcher, workers
 from clcommons.runtime.completion import DEPENDENCY_FAILED, Completion, Pending
-from clcommons.runtime.context import Context, Inhabitant, chosen_context
+from clcommons.runtime.context import Context, chosen_context
 from clcommons.runtime.handle import KINDS, Handle
+from clcommons.runtime.inhabitant import Inhabitant
 from clcommons.runtime.query import HANDLE, UINT, ULONG, Query, Snapshot, enum_of, known
-from clcommons.runtime.resource import Hold
+from clcommons.runtime.releasing import Hold
 from clcommons.runtime.site import Site
 
 if TYPE_CHECKING:

@@ -5,12 +5,14 @@ import operator
 from collections.abc import Iterator
 from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar
 
+from clcommons.checks import with_article
 from clcommons.errors import Error, ReleasedError
 from clcommons.raw import ffi
 from clcommons.raw.calls import CData, address_of, call
 from clcommons.runtime.leaks import LIVE, Origin, trackers
 from clcommons.runtime.query import Decoder, Query, Queryable, Version
-from clcommons.runtime.resource import KNOWN, Resource, exclusively, finalise
+from clcommons.runtime.releasing import exclusively, finalise
+from clcommons.runtime.resource import KNOWN, Resource
 from clcommons.runtime.tickets import NO_TICKETS, Ticket
 
 R = TypeVar("R", bound=Resource)
@@ -23,10 +25,6 @@ KINDS: dict[str, type["Handle[Any]"]] = {}
 def wrapper_of(c_type: str) -> Decoder[Any]:
     """Decodes a handle into a wrapper that owns a reference, or `None`."""
     return Decoder(c_type, lambda handle: KINDS[c_type]._from_handle(handle) if handle else None)
-
-
-def _a(kind: type) -> str:
-    return f"{'an' if kind.__name__.startswith(('E', 'I', 'SVM', 'nd')) else 'a'} {kind.__name__}"
 
 
 class Handle(Queryable, Generic[R]):
@@ -199,7 +197,7 @@ class Handle(Queryable, Generic[R]):
         wrapper = cls._from_handle(ffi.cast(cls._c_type, int_ptr))
         if not isinstance(wrapper, cls):
             wrapper.release()
-            raise TypeError(f"int_ptr is {_a(type(wrapper))}, not {_a(cls)}")
+            raise TypeError(f"int_ptr is {with_article(type(wrapper))}, not {with_article(cls)}")
         return wrapper
 
     @classmethod
@@ -241,8 +239,8 @@ class Handle(Queryable, Generic[R]):
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise TypeError(
-            f"{_a(type(self))} cannot be copied or pickled: retain() gives a second owner, "
-            "and another process must make its own"
+            f"{with_article(type(self))} cannot be copied or pickled: retain() gives a second "
+            "owner, and another process must make its own"
         )
 
     def _describe(self) -> str:
@@ -255,17 +253,3 @@ class Handle(Queryable, Generic[R]):
         except Error as error:
             details = "released" if isinstance(error, ReleasedError) else "unusable"
         return f"<{' '.join(filter(None, [type(self).__name__, details]))}>"
-
-
-def html_table(title: str, rows: dict[str, object]) -> str:
-    """How an object shows in a notebook."""
-    from html import escape
-
-    cells = [f"<tr><th>{escape(k)}</th><td>{escape(str(v))}</td></tr>" for k, v in rows.items()]
-    return f"<table><caption>{escape(title)}</caption>{''.join(cells)}</table>"
-
-
-def expect(value: object, kind: type[T], parameter: str) -> T:
-    if not isinstance(value, kind):
-        raise TypeError(f"{parameter} must be {_a(kind)}, not {type(value).__name__}")
-    return value

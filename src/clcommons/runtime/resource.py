@@ -1,20 +1,14 @@
 """The state behind an OpenCL object, which all of its wrappers share."""
 
-import functools
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from clcommons.errors import Error
-from clcommons.raw import loader
 from clcommons.raw.calls import CData, CFunction, call
-from clcommons.runtime import workers
 
 KNOWN: dict[CData, "Resource"] = {}
 """The resources whose handles can come back, from a query or from a user."""
-
-_postponed: dict[object, tuple[Any, Callable[[], object]]] = {}
 
 
 class Resource:
@@ -104,52 +98,3 @@ def each(action: Callable[[Any], object], items: list[Any]) -> None:
             raise first
     finally:
         del first  # or the traceback would hold itself, and with it every caller's variables
-
-
-def exclusively(lock: Any, action: Callable[[], object], wait: bool) -> None:
-    """Run a release under `lock`: now if possible, or else on another thread.
-
-    The garbage collector can strike in the middle of this thread's own critical section, and a
-    finaliser must not `wait` for another thread's. A forked child releases nothing.
-    """
-    if loader.forked:
-        return
-    if not lock._is_owned():
-        try:
-            # Inside the `try`, or Ctrl-C just after it would leave the lock taken for good.
-            if lock.acquire(wait):
-                action()
-                return
-        finally:
-            if lock._is_owned():
-                lock.release()
-    _postponed[object()] = (lock, action)
-    workers.latecomers.post(functools.partial(run_postponed, lock))
-
-
-def run_postponed(lock: Any) -> None:
-    with lock:
-        for ticket, (needed, action) in _postponed.copy().items():
-            if needed is lock and _postponed.pop(ticket, None) is not None:
-                workers.run_or_warn(action)
-
-
-def finalise(
-    lock: Any, action: Callable[[], object], is_exiting: Callable[[], bool] = sys.is_finalizing
-) -> None:
-    """A finaliser's release. At exit the device may still be working, so nothing is released."""
-    if not is_exiting():  # bound early, since a module's globals go before its objects do
-        workers.run_or_warn(exclusively, lock, action, False)
-
-
-class Hold:
-    """Holds a resource for as long as this object lives. Make it under the resource's lock."""
-
-    __slots__ = ("resource",)
-
-    def __init__(self, resource: Resource) -> None:
-        resource.hold()
-        self.resource = resource
-
-    def __del__(self, finalise: Any = finalise) -> None:
-        finalise(self.resource.lock, self.resource.drop)

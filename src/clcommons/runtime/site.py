@@ -14,7 +14,8 @@ from clcommons.runtime import scopes, workers
 from clcommons.runtime.lane import Lane, make_queue
 from clcommons.runtime.platform import INTEL_CPU, POCL
 from clcommons.runtime.pool import Pool
-from clcommons.runtime.resource import KNOWN, Resource, each, exclusively, run_postponed
+from clcommons.runtime.releasing import exclusively, run_postponed
+from clcommons.runtime.resource import KNOWN, Resource, each
 
 if TYPE_CHECKING:
     from clcommons.runtime.device import Device

@@ -1,0 +1,42 @@
+"""Finding and making the kernels of a built program."""
+
+from typing import TYPE_CHECKING
+
+from clcommons.checks import expect
+from clcommons.errors import Error, UnsupportedError
+from clcommons.programs.plan import KernelState
+from clcommons.programs.state import ProgramState
+from clcommons.raw import lib
+from clcommons.raw.calls import call, create
+from clcommons.runtime.query import NAMES
+
+if TYPE_CHECKING:
+    pass
+
+
+def kernel_names(program: ProgramState) -> tuple[str, ...]:
+    try:
+        return NAMES.ask(lib.clGetProgramInfo, program.handle, lib.CL_PROGRAM_KERNEL_NAMES)
+    except UnsupportedError:
+        message = "this Program has not been built: call build(), or link it"
+        raise Error(message, lib.CL_INVALID_PROGRAM_EXECUTABLE, "clGetProgramInfo") from None
+
+
+def new_kernel(program: ProgramState, name: str) -> KernelState:
+    if expect(name, str, "a kernel's name") not in program.signatures:
+        names = kernel_names(program)
+        if name not in names:
+            raise KeyError(f"there is no kernel {name!r}; there are: {', '.join(names) or 'none'}")
+    handle = create(lib.clCreateKernel, program.handle, name.encode())
+    try:
+        return KernelState(handle, program, name)
+    except BaseException:
+        call(lib.clReleaseKernel, handle)
+        raise
+
+
+def kept_kernel(program: ProgramState, name: str) -> KernelState:
+    if name not in program.kernels:
+        program.kernels[name] = new_kernel(program, name)
+        program.kernels[name].kept = True
+    return program.kernels[name]
