@@ -1,4 +1,4 @@
-"""The algorithms against NumPy, with the CPU's strategy and with the GPU's on every device."""
+"""The algorithms against NumPy, with the GPU's strategy on every device and the CPU's on CPUs."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +25,7 @@ pytestmark = pytest.mark.usefixtures("queue")
 @pytest.fixture(params=["loops", "groups"])
 def strategy(request, queue, device, monkeypatch):
     """Small groups make for several levels of tiles at lengths that a simulator can run."""
+    require(request.param == "groups" or cl.DeviceType.CPU in device.type, "a CPU, for its loops")
     group = 1 if request.param == "loops" else 256 if job.group_size(device) == 256 else 32
     monkeypatch.setattr(job, "group_size", lambda device: group)
     queue.context_cache.clear()

@@ -171,3 +171,16 @@ def test_a_context_keeps_its_sub_devices(device):
     require(device.partition_max_sub_devices > 1 and device.partition_properties, "partitioning")
     with cl.Context(device.partition(equally=1)[0]) as context, cl.wrap([1], context=context) as x:
         assert (context.devices[0].max_compute_units, x.enqueue_read().result()) == (1, [1])
+
+
+def test_importing_loads_no_driver_and_nothing_optional():
+    script = """
+        import subprocess
+        check = (
+            "import sys, clcommons; print(clcommons.raw.loader.loaded,"
+            " {'asyncio', 'pyopencl', 'pytest', 'importlib.metadata', 'clcommons.algorithms'}"
+            " & set(sys.modules))"
+        )
+        subprocess.run([sys.executable, "-c", check], check=True)
+    """
+    assert output_of(script, CLCOMMONS_DRIVER="/nowhere") == "False set()"

@@ -225,6 +225,11 @@ def test_kernels_enqueue_to_on_device_queues():
         for use_default in (0, 1):
             program["parent"](1, x, inner, use_default)
         assert x.read().tolist() == [2] * 4
+        second = own(cl.Queue(on_device=True))
+        second.make_device_default()
+        assert cl.current_queue().device_default == second
+        with pytest.raises(ValueError, match="only an on-device queue"):
+            cl.current_queue().make_device_default()
         with pytest.raises(ValueError, match="on-device queue takes commands from kernels"):
             x.read(queue=inner)
         with pytest.raises(ValueError, match="on_device=True"):

@@ -1,4 +1,4 @@
-"""Fork, exit and Ctrl-C, each in a process of its own."""
+"""What could crash or hang, such as fork, exit and Ctrl-C, each in a process of its own."""
 
 import pytest
 from support import output_of, require_concurrency

@@ -1,14 +1,12 @@
-"""The timeline, and how objects show in a notebook."""
+"""The timeline."""
 
 import itertools
 import json
 
-import numpy as np
 import pytest
 from support import ints, rounds
 
 import clcommons as cl
-from clcommons.display import html_table
 
 pytestmark = pytest.mark.usefixtures("queue")
 
@@ -52,12 +50,3 @@ def test_the_scope_may_enclose_a_context_and_may_fail():
     with pytest.raises(KeyError), cl.profile() as report, cl.with_default(), ints([1]):
         raise KeyError
     assert [command.name for command in report.commands] == ["write_buffer"]
-
-
-def test_notebooks_get_escaped_tables(device):
-    with cl.Buffer((2, 3), np.dtype([("<b>", "i4")])) as x:
-        assert "(2, 3)" in x._repr_html_()
-        assert "<b>" not in x._repr_html_()
-    assert x._repr_html_() is None
-    assert f"<td>{device.max_compute_units}</td>" in device._repr_html_()
-    assert "<script>" not in html_table("<script>", {"<script>": "<script>"})

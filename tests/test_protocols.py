@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from support import output_of
 
 import clcommons as cl
 
@@ -143,42 +142,3 @@ def test_an_ended_scope_leaks_nothing():
     with pytest.raises(RuntimeError, match="ended"):
         own(Thing(log, "late"))
     assert log == ["late"]
-
-
-@pytest.mark.parametrize(
-    ("wrap", "dtype"),
-    [(cl.wrap_byte, "i1"), (cl.wrap_short, "i2"), (cl.wrap_int, "i4"), (cl.wrap_long, "i8")],
-)
-def test_integer_wrappers_check_their_range(wrap, dtype):
-    limits = np.iinfo(dtype)
-    for value in (limits.min, limits.max):
-        assert (wrap(value).tolist(), wrap(value).dtype) == ([value], dtype)
-    for value in (limits.min - 1, limits.max + 1):
-        with pytest.raises(OverflowError):
-            wrap(value)
-    with pytest.raises(TypeError):
-        wrap(1.5)
-
-
-def test_float_wrappers_and_coercions():
-    assert (cl.wrap_float(2).dtype, cl.wrap_double(2).dtype) == ("f4", "f8")
-    assert np.isinf(cl.wrap_float(np.inf))
-    with pytest.raises(OverflowError):
-        cl.wrap_float(1e39)
-    assert repr(cl.double_fn(lambda a, b: a + b)(1, b=2)) == "3.0"
-    assert repr(cl.long_fn(lambda a: a * 1.5)(3.9)) == "4"
-    with pytest.raises(OverflowError):
-        cl.long_fn(abs)(2**63)
-
-
-def test_importing_loads_no_driver_and_nothing_optional():
-    script = """
-        import subprocess
-        check = (
-            "import sys, clcommons; print(clcommons.raw.loader.loaded,"
-            " {'asyncio', 'pyopencl', 'pytest', 'importlib.metadata', 'clcommons.algorithms'}"
-            " & set(sys.modules))"
-        )
-        subprocess.run([sys.executable, "-c", check], check=True)
-    """
-    assert output_of(script, CLCOMMONS_DRIVER="/nowhere") == "False set()"

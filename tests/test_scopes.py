@@ -1,6 +1,7 @@
 """The current platform, context and queue."""
 
 import asyncio
+import contextvars
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -88,8 +89,6 @@ def test_threads_have_their_own_scopes_and_share_the_default(queue):
 
 def contextvars_free(call):
     """Free-threaded builds start threads with a copy of the caller's context."""
-    import contextvars
-
     return contextvars.Context().run(call)
 
 
