@@ -91,8 +91,8 @@ def test_ctrl_c_ends_every_wait_and_leaves_things_usable(cause):
         else:
             event = x.enqueue_fill(5, wait_for=gate)
         for wait in [{", ".join(f"lambda: {wait}" for wait in WAITS)}]:
-            threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
             try:
+                threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
                 wait()
             except KeyboardInterrupt:
                 print(event.status > 0, end=" ")
