@@ -21,14 +21,17 @@ def exclusively(lock: Any, action: Callable[[], object], wait: bool) -> None:
     if loader.forked:
         return
     if not lock._is_owned():
+        # Ctrl-C strikes just after any call. None may lie between the lock and its `try`, or
+        # between the `finally` and the release, or the lock would stay taken for good.
         try:
-            # Inside the `try`, or Ctrl-C just after it would leave the lock taken for good.
             if lock.acquire(wait):
                 action()
                 return
         finally:
-            if lock._is_owned():
+            try:  # noqa: SIM105
                 lock.release()
+            except RuntimeError:
+                pass  # it was not taken
     _postponed[object()] = (lock, action)
     workers.latecomers.post(functools.partial(run_postponed, lock))
 
