@@ -79,14 +79,14 @@ def at_once(storage: Storage, layout: Layout, host: Array, upward: bool, lane: L
     elif not site.discrete or _can_stage(storage, layout, upward, lane):
         return False
     elif nbytes > BOUNCE_LIMIT[upward] or (nbytes > NON_BLOCKING_LIMIT and is_pinned(host, site)):
-        lane.run_now(storage.transfer_steps(layout, ffi.from_buffer(host), upward, True))
+        lane.run_now(storage.transfer_steps(layout, ffi.from_buffer(host), upward, True), upward)
     else:
         block = site.kept_objects.get("bounce") or site.keep(
             "bounce", lambda: PinnedBlock(site, max(BOUNCE_LIMIT))
         )
         if upward:
             ffi.memmove(block.pointer, host, nbytes)
-        lane.run_now(storage.transfer_steps(layout, block.pointer, upward, True))
+        lane.run_now(storage.transfer_steps(layout, block.pointer, upward, True), upward)
         if not upward:
             ffi.memmove(host, block.pointer, nbytes)
     return True

@@ -189,10 +189,12 @@ class Lane(Resource):
             raise error_for(status, function.__name__.removeprefix("quick_"))
         return made[0] if event else None
 
-    def run_now(self, steps: Sequence[Step]) -> None:
+    def run_now(self, steps: Sequence[Step], writes: bool) -> None:
         """Run blocking steps on a lane that is idle, and so leave it idle."""
         for step in steps:
             self._run(self.handle, step, (), NO_EVENT)
+        if writes:  # a blocking write may return once the driver has its own copy of the data
+            call(lib.clFinish, self.handle)
 
     def _issue_all(
         self, queue: CData, steps: Sequence[Step], events: Sequence[CData], event: int
