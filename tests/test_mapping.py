@@ -4,7 +4,7 @@ import gc
 
 import numpy as np
 import pytest
-from support import eventually, has, ints, require, settle
+from support import eventually, has, ints, require, rounds, settle
 
 import clcommons as cl
 
@@ -144,6 +144,16 @@ def test_enqueued_maps_wait_their_turn(make):
         mapped.array[0] += 1
         x.enqueue_unmap(mapped).wait()
         assert x.read()[:2, 0].tolist() == [7, 6]
+
+
+def test_writes_wait_for_what_other_queues_still_read(make, program):
+    with make(1) as x, x.mimic() as y, ints([0]) as delay, cl.Queue() as other:
+        program["slow_set"](1, delay, 1, 1, rounds(0.05), queue=other)
+        y.copy_from(x, queue=other)
+        with x.mmap() as array:
+            array[...] = 2
+        cl.current_queue().finish()
+        assert (y.read() == 1).all()
 
 
 def test_a_failed_map_writes_nothing_back(make):

@@ -155,6 +155,7 @@ class Mapping:
             if self._unmap is not None:
                 return lane.submit([self._unmap], [access], waits, FREE, EVENT, _UNMAP_LABEL)
             if self.copy is not None and self.writes:
+                self.storage.usage.owed = True  # the map only read, so others may still be reading
                 is_due = not (waits or wants_event) and self.layout.nbytes <= _PIN_ABOVE
                 if is_due and transfer.at_once(self.storage, self.layout, self.copy, True, lane):
                     return None
