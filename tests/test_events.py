@@ -118,6 +118,17 @@ def test_plain_verbs_keep_program_order_across_queues(program):
             assert y.read().tolist() == [step] * 8
 
 
+def test_a_harmless_use_of_one_slice_does_not_excuse_the_next(program):
+    with ints([0] * 512) as x, ints([0]) as delay, cl.Queue() as other:
+        x.fill(1)
+        program["slow_set"](1, delay, 1, 1, rounds(0.05), queue=other)
+        x[:256].fill(2, queue=other)
+        x[256:].fill(3)
+        program["add"](512, x, 10)
+        cl.wait(cl.current_queue(), other)
+        assert x[::256].read().tolist() == [12, 13]
+
+
 def test_an_out_of_order_queue_runs_past_a_gate(any_queue):
     with ints([0]) as x, ints([0]) as y, cl.UserEvent() as gate:
         gated, free = x.enqueue_fill(1, wait_for=gate), y.enqueue_fill(2)

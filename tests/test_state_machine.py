@@ -15,12 +15,14 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from support import KERNELS, settle
+from support import KERNELS, require, settle
 
 import clcommons as cl
+from clcommons.memory import mapping, transfer
 
 VALUES = st.integers(-99, 99)
 QUEUES = st.integers(0, 2)
+MAKINGS = st.sampled_from(["wrap", "fill", "share"])
 
 
 @dataclass(eq=False)
@@ -44,7 +46,7 @@ class Machine(RuleBasedStateMachine):
         super().__init__()
         self.program, self.step = program, step
         self.queues = [cl.Queue(), cl.Queue(), cl.Queue(out_of_order=True)]
-        self.kept_arrays, self.made = [], []
+        self.kept_arrays, self.made, self.reads = [], [], []
 
     def add(self, thing):
         self.made.append(thing)
@@ -61,14 +63,16 @@ class Machine(RuleBasedStateMachine):
 
     @initialize(target=things)
     def first(self):
-        return self.create(2, 0, True)
+        return self.create(2, 0, "wrap")
 
-    @rule(target=things, rows=st.integers(1, 3), value=VALUES, from_host=st.booleans())
-    def create(self, rows, value, from_host):
+    @rule(target=things, rows=st.integers(1, 3), value=VALUES, how=MAKINGS)
+    def create(self, rows, value, how):
         model = np.full(rows * self.step, value, "i4")
-        buffer = cl.wrap(model) if from_host else cl.Buffer(model.shape, "i4")
-        if not from_host:
+        if how == "fill":
+            buffer = cl.Buffer(model.shape, "i4")
             buffer.fill(value, queue=self.queues[value % 3])
+        else:
+            buffer = cl.wrap(model.copy(), copy=how == "wrap")
         return self.add(Thing(buffer, model))
 
     @rule(target=things, thing=things)
@@ -99,6 +103,36 @@ class Machine(RuleBasedStateMachine):
     def write(self, thing, value, queue):
         data = np.arange(thing.model.size) + value
         if self.use(lambda: thing.buffer.write(data, queue=self.queues[queue]), thing):
+            thing.model[:] = data
+
+    @rule(thing=things, value=VALUES, queue=QUEUES, step=st.integers(1, 2))
+    def fill(self, thing, value, queue, step):
+        if self.use(lambda: thing.buffer[::step].fill(value, queue=self.queues[queue]), thing):
+            thing.model[::step] = value
+
+    @rule(target_=things, source=things, queue=QUEUES)
+    def launch_a_copy(self, target_, source, queue):
+        x, y, on = source.buffer, target_.buffer, self.queues[queue]
+        n = min(x.size, y.size) * (not np.shares_memory(source.model, target_.model))
+        if self.use(lambda: self.program["copy"](n, x, y, queue=on), target_, source):
+            target_.model[:n] = source.model[:n]
+
+    @rule(thing=things, value=VALUES, queue=QUEUES, other=QUEUES)
+    def twins(self, thing, value, queue, other):
+        """They follow only their wait lists, and later plain verbs follow them."""
+        x, first, second = thing.buffer, self.queues[queue], self.queues[other]
+        data, out = (
+            np.arange(x.size) + value,
+            np.zeros(2 * x.size, "i4")[:: 1 + value % 2][: x.size],
+        )
+
+        def write_and_read():
+            with cl.with_release([each.marker() for each in self.queues]) as so_far:
+                written = x.enqueue_write(data, queue=first, wait_for=so_far)
+            read = x.enqueue_read(out, queue=second, wait_for=written)
+            self.reads.append((read, data))
+
+        if self.use(write_and_read, thing):
             thing.model[:] = data
 
     @rule(target_=things, source=things, queue=QUEUES)
@@ -143,17 +177,27 @@ class Machine(RuleBasedStateMachine):
     def teardown(self):
         for thing in self.made:
             self.read(thing, 0)
+        for read, expected in self.reads:
+            np.testing.assert_array_equal(read.result(), expected)
         cl.wait(self.queues)
-        cl.release([self.queues, [thing.buffer for thing in self.made]])
+        cl.release([self.queues, self.reads, [thing.buffer for thing in self.made]])
 
 
-def test_random_programs(layer, device):
+@pytest.mark.parametrize("routes", ["for small arrays", "for large arrays"])
+def test_random_programs(layer, device, shared_context, monkeypatch, routes):
+    if routes == "for large arrays":
+        require(shared_context._resource.discrete, "a link, over which large arrays are staged")
+        row = device.mem_base_addr_align // 8
+        monkeypatch.setattr(mapping, "_PIN_ABOVE", row)
+        monkeypatch.setattr(transfer, "NON_BLOCKING_LIMIT", row)
+        monkeypatch.setattr(transfer, "BOUNCE_LIMIT", (row, row))
+        monkeypatch.setattr(transfer, "STAGING_FROM", (3 * row, 3 * row))
     settle()
     before = layer.balance()
     with cl.with_default(), cl.Program(KERNELS) as program:
         run_state_machine_as_test(
             lambda: Machine(program, device.mem_base_addr_align // 32),
-            settings=settings(stateful_step_count=40),
+            settings=settings(stateful_step_count=40, max_examples=4 * settings().max_examples),
         )
     gc.collect()
     settle()

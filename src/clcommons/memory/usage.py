@@ -20,6 +20,9 @@ class Use:
         self.followers: set[Lane] = set()
         self.stamp: list[bool] = []
 
+    def overlaps(self, start: int, stop: int) -> bool:
+        return self.start < stop and start < self.stop
+
 
 class Usage:
     """A plain verb follows other lanes' conflicting uses. An `enqueue` verb follows only debts.
@@ -47,23 +50,24 @@ class Usage:
             self._debts = {other: set() for other, _ in uses if other.busy}
         if self._debts:
             self._pay_debts(lane, leaders)
+        if own is None:
+            own = uses[lane, writes] = Use(start, stop)
+        elif start < own.start or own.stop < stop or own.followers:
+            own.start, own.stop, own.followers = min(start, own.start), max(stop, own.stop), set()
+        # A stamp is for the lane's whole range, so that is what must be clear of others' work.
         is_settled = True
         for key, use in list(uses.items()):
             other = key[0]
             if other is lane:
                 continue
-            conflicts = (writes or key[1]) and use.start < stop and start < use.stop
+            conflicts = (writes or key[1]) and use.overlaps(own.start, own.stop)
             if other.closed or (conflicts and not other.busy):
                 uses.pop(key).stamp.clear()
             elif conflicts:
                 use.stamp.clear()
-                if plain and lane not in use.followers:
+                if plain and lane not in use.followers and use.overlaps(start, stop):
                     _follow(lane, other, use.followers, leaders)
                 is_settled &= lane in use.followers
-        if own is None:
-            own = uses[lane, writes] = Use(start, stop)
-        elif start < own.start or own.stop < stop or own.followers:
-            own.start, own.stop, own.followers = min(start, own.start), max(stop, own.stop), set()
         if not is_settled:
             own.stamp.clear()
         elif not own.stamp:
