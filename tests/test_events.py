@@ -9,6 +9,7 @@ import pytest
 from support import eventually, has, ints, require, require_concurrency, rounds, settle
 
 import clcommons as cl
+from clcommons.raw import ffi, lib
 
 pytestmark = pytest.mark.usefixtures("queue")
 
@@ -107,6 +108,24 @@ def test_plain_verbs_keep_program_order(any_queue, program):
             y.copy_from(x)
             program["add"](8, y, 100)
             assert y.enqueue_read().result().tolist() == [100 + step] * 8
+
+
+@pytest.mark.parametrize("twins", [0, 1, 100])
+def test_long_runs_keep_their_order_without_a_barrier_each(any_queue, program, twins, monkeypatch):
+    barriers, signature = [], ffi.typeof(lib.clEnqueueBarrierWithWaitList)
+    real = ffi.cast(signature, lib.clc_table.clEnqueueBarrierWithWaitList)
+    counted = ffi.callback(signature, lambda *given: barriers.append(1) or real(*given))
+    monkeypatch.setattr(lib.clc_table, "clEnqueueBarrierWithWaitList", counted)
+    laps = 300 // (twins + 1)
+    with ints([0] * 128) as x:
+        program["slow_set"](1, x, 128, 1, rounds(0.02))
+        for lap in range(laps):
+            for index in range(twins):
+                program["add"].enqueue(1, x, lap + 1, offset=index)
+            program["add"](128, x, 1)
+        expected = [1 + laps + laps * (laps + 1) // 2 * (index < twins) for index in range(128)]
+        assert x.read().tolist() == expected
+    assert len(barriers) <= 2
 
 
 def test_plain_verbs_keep_program_order_across_queues(program):

@@ -49,6 +49,14 @@ def events(own):
     return x.read(wait_for=filled).tolist() == [3]
 
 
+def out_of_order(own):
+    x, loose = own(ints([0, 0])), own(cl.Queue(out_of_order=True))
+    x.fill(1, queue=loose)
+    own(x[1:].enqueue_fill(2, queue=loose))
+    x[:1].copy_from(x[1:], queue=loose)
+    return x.read(queue=loose).tolist() == [2, 2]
+
+
 def images(own):
     own(cl.Sampler())
     image = own(cl.Image.from_array(np.ones((2, 2, 4), "f4")))
@@ -80,6 +88,7 @@ def interrupted(own):
 
 
 MAPPING_JOBS = (transfers, images, interrupted)
+JOBS = (*MAPPING_JOBS, kernels, large_transfers, events, out_of_order, shared_memory)
 
 
 def forget_variables(error):
@@ -99,9 +108,7 @@ def attempt(job, context):
 
 
 @pytest.mark.parametrize("status", [lib.CL_OUT_OF_RESOURCES, lib.CL_OUT_OF_HOST_MEMORY])
-@pytest.mark.parametrize(
-    "job", [kernels, transfers, large_transfers, events, images, shared_memory, interrupted]
-)
+@pytest.mark.parametrize("job", JOBS)
 def test_every_call_may_fail(layer, shared_context, job, status):
     context = shared_context if shared_context._resource.discrete else None
     attempt(job, context)

@@ -12,12 +12,12 @@ from clcommons.lifetime import with_release
 from clcommons.memory.buffer import Buffer
 from clcommons.memory.layout import Layout, dense_layout
 from clcommons.memory.svm import SVM
-from clcommons.runtime.backlog import PLAIN
 from clcommons.runtime.context import Context
 from clcommons.runtime.event import Event
 from clcommons.runtime.handle import KINDS, Handle
 from clcommons.runtime.inhabitant import Inhabitant
 from clcommons.runtime.lane import EVENT, MARKER, MARKER_LABEL
+from clcommons.runtime.ordering import PLAIN
 from clcommons.runtime.queue import Queue
 
 __all__ = ["to_pyopencl"]

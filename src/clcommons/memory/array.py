@@ -19,9 +19,9 @@ from clcommons.memory.layout import Layout
 from clcommons.memory.mapping import Mapped, Mapping, is_for_writing
 from clcommons.memory.storage import Storage
 from clcommons.raw import lib
-from clcommons.runtime.backlog import FREE, PLAIN
 from clcommons.runtime.event import Event, WaitFor, event_list
 from clcommons.runtime.lane import EVENT, HOST_EVENT, MARKER, NO_EVENT, Access, Label, Lane, Step
+from clcommons.runtime.ordering import FREE, PLAIN
 from clcommons.runtime.queue import Queue
 
 if TYPE_CHECKING:

@@ -19,10 +19,10 @@ from clcommons.memory.layout import Layout
 from clcommons.memory.pinning import pinned_array
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import address_of
-from clcommons.runtime.backlog import FREE
 from clcommons.runtime.completion import Completion
 from clcommons.runtime.lane import EVENT, MARKER, Access, Label, Lane
 from clcommons.runtime.leaks import LIVE, Origin, trackers
+from clcommons.runtime.ordering import FREE
 from clcommons.runtime.releasing import exclusively, finalise
 from clcommons.runtime.resource import each
 

@@ -14,9 +14,9 @@ from clcommons.memory.pinning import PinnedBlock, is_pinned, pinned_block
 from clcommons.memory.storage import Storage
 from clcommons.raw import ffi, lib
 from clcommons.runtime import dispatcher, workers
-from clcommons.runtime.backlog import FREE, PLAIN
 from clcommons.runtime.completion import Completion, Pending
 from clcommons.runtime.lane import EVENT, HOST_EVENT, MARKER, MARKER_LABEL, Access, Label, Lane
+from clcommons.runtime.ordering import FREE, PLAIN
 
 if TYPE_CHECKING:
     from clcommons.memory.array import DeviceArray

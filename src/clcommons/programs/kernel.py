@@ -19,7 +19,7 @@ from clcommons.programs.worksize import Sizes
 from clcommons.raw import ffi, launching, lib
 from clcommons.raw.calls import CData
 from clcommons.runtime import scopes
-from clcommons.runtime.backlog import FREE, PLAIN, is_issuable
+from clcommons.runtime.backlog import is_issuable
 from clcommons.runtime.completion import Completion
 from clcommons.runtime.context import device_in, require
 from clcommons.runtime.device import Device
@@ -27,6 +27,7 @@ from clcommons.runtime.event import Event, WaitFor, event_list
 from clcommons.runtime.handle import KINDS, Handle
 from clcommons.runtime.inhabitant import Inhabitant
 from clcommons.runtime.lane import Lane
+from clcommons.runtime.ordering import FREE, PLAIN
 from clcommons.runtime.query import HANDLE, TEXT, UINT, Query
 from clcommons.runtime.queue import Queue
 from clcommons.runtime.resource import Resource

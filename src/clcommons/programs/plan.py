@@ -25,9 +25,9 @@ from clcommons.programs.state import ProgramState
 from clcommons.programs.worksize import WorkSize
 from clcommons.raw import ffi, launching, lib
 from clcommons.raw.calls import CData, address_of, call, create
-from clcommons.runtime.backlog import PLAIN
 from clcommons.runtime.completion import Completion
 from clcommons.runtime.lane import EVENT, MARKER, NO_EVENT, Access, Lane, Step
+from clcommons.runtime.ordering import PLAIN
 from clcommons.runtime.query import SIZE, SIZES, ULONG
 from clcommons.runtime.site import Resident
 from clcommons.runtime.tickets import Ticket, admits, issue

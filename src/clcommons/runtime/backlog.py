@@ -6,14 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from clcommons.errors import error_for
 from clcommons.runtime import workers
 from clcommons.runtime.completion import DEPENDENCY_FAILED, Completion, Pending
+from clcommons.runtime.ordering import FENCES, FOLLOWS, FREE, PLAIN
 from clcommons.runtime.resource import Resource
 
 if TYPE_CHECKING:
     from clcommons.runtime.lane import Access, Label, Lane, Step
-
-# A command's place in an out-of-order queue: after all that came before, before all that follows.
-FREE, FOLLOWS, FENCES = 0, 1, 2
-PLAIN = FOLLOWS | FENCES
 
 
 def is_issuable(wait: Completion) -> bool:

@@ -63,7 +63,7 @@ class Completion(Resource):
         self.outcome = status
         dispatcher.IN_USE.pop(self, None)
         if self.lane is not None and self.lane.busy is self.last:
-            self.lane.busy = False
+            self.lane.note_idle()
 
     def arm(self, token: int) -> None:
         """See that the dispatcher gets `token` at the end. If this fails, its sweep finds out."""

@@ -9,8 +9,9 @@ from clcommons.errors import OUT_OF_MEMORY, Error, ReleasedError, error_for
 from clcommons.raw import ffi, lib, loader
 from clcommons.raw.calls import NULL, CData, CFunction, address_of, call, create
 from clcommons.runtime import dispatcher, workers
-from clcommons.runtime.backlog import FOLLOWS, PLAIN, Backlog, is_issuable
+from clcommons.runtime.backlog import Backlog, is_issuable
 from clcommons.runtime.completion import DEPENDENCY_FAILED, Completion
+from clcommons.runtime.ordering import FOLLOWS, PLAIN, Ordering
 from clcommons.runtime.platform import INTEL_CPU
 from clcommons.runtime.resource import KNOWN, Resource, each
 
@@ -53,8 +54,8 @@ class Lane(Resource):
     """
 
     __slots__ = (
-        "_fenced", "_timed", "backlog", "busy", "closed", "device", "direct", "has_timers",
-        "in_order", "locking", "properties", "site",
+        "_timed", "backlog", "busy", "closed", "device", "direct", "has_timers",
+        "in_order", "locking", "ordering", "properties", "site",
     )  # fmt: skip
     retain_call = lib.clRetainCommandQueue
     release_call = lib.clReleaseCommandQueue
@@ -68,7 +69,8 @@ class Lane(Resource):
         self.in_order = QueueProperties.OUT_OF_ORDER_EXEC_MODE_ENABLE not in self.properties
         self.has_timers = QueueProperties.PROFILING_ENABLE in self.properties
         self.busy: Any = False
-        self.closed = self._fenced = False
+        self.closed = False
+        self.ordering = None if self.in_order else Ordering(handle)
         self.backlog = Backlog(self)
         self._timed: CData = None
         self.refresh()
@@ -116,10 +118,11 @@ class Lane(Resource):
         marks: list[Completion] = []
         completion: Completion | None
         try:
+            is_plain = order == PLAIN
             for operand, start, stop, writes in accesses:
-                for other in operand.claim(self, start, stop, writes, order == PLAIN):
+                for other in operand.claim(self, start, stop, writes, is_plain):
                     if other is self:
-                        self._fenced = True
+                        order |= FOLLOWS
                     else:
                         marks.append(other.mark())
                 if operand.mirror is not None:
@@ -145,20 +148,19 @@ class Lane(Resource):
     ) -> Completion | None:
         """Hand steps to the driver. The event that comes back has no hold."""
         events = self.wait_list(waits) if waits else ()
-        watching = observers and label[1] and observers.copy()  # another thread may change them
-        self.busy = True
-        if not self.in_order:
-            if self._fenced or order == PLAIN:
-                call(lib.clEnqueueBarrierWithWaitList, self.handle, 0, NULL, NULL)
-            self._fenced = order == PLAIN
+        watching = observers.copy() if observers and label[1] else ()  # threads may change them
+        self.busy, ordering = True, self.ordering
+        needs_event = event or ordering is not None
+        if ordering is not None:
+            events = [*events, *ordering.before(order, self.exported)]
         try:
             if watching:
                 completion = self._issue_timed(steps, events)
             elif len(steps) == 1:
-                last = self._run(self.handle, steps[0], events, event)
-                completion = Completion(last, self.site, self) if event else None
+                last = self._run(self.handle, steps[0], events, needs_event)
+                completion = Completion(last, self.site, self) if needs_event else None
             else:
-                completion = self._issue_all(self.handle, steps, events, event)
+                completion = self._issue_all(self.handle, steps, events, needs_event)
             if completion is None:
                 return None
             if event == HOST_EVENT:
@@ -168,15 +170,22 @@ class Lane(Resource):
                 self.linger(steps)
             raise
         completion.kind = label[0]
+        if ordering is not None:
+            ordering.after(order, completion.last)
         if (self.in_order or order & FOLLOWS) and not self.backlog.commands:
             self.busy = completion.last
-        if watching:
-            for observer in watching:
-                observer(completion, label)
-            if not event:
-                completion.destroy()
-                return None
+        for observer in watching:
+            observer(completion, label)
+        if not event:
+            completion.destroy()
+            return None
         return completion
+
+    def note_idle(self) -> None:
+        """All our commands here have ended."""
+        self.busy = False
+        if self.ordering is not None:
+            self.ordering.clear()
 
     def _run(self, queue: CData, step: Step, events: Sequence[CData], event: int) -> CData:
         function, arguments = step
@@ -302,6 +311,7 @@ class Lane(Resource):
         self.refresh()
         self.site.lanes.remove(self)
         self.forget()
+        self.note_idle()
         queues = [] if self._timed is None else [self._timed]
         is_on_host = QueueProperties.ON_DEVICE not in self.properties
         if self.site.platform.name == INTEL_CPU and is_on_host and not self.in_order:

@@ -8,13 +8,13 @@ from clcommons.enums import CommandType, QueueProperties
 from clcommons.errors import UnsupportedError
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData, call
-from clcommons.runtime.backlog import FENCES, FOLLOWS, FREE
 from clcommons.runtime.context import Context, chosen_context, device_in, require
 from clcommons.runtime.device import Device
 from clcommons.runtime.event import Event, WaitFor, event_list
 from clcommons.runtime.handle import wrapper_of
 from clcommons.runtime.inhabitant import Inhabitant
 from clcommons.runtime.lane import BARRIER, EVENT, MARKER, Lane, Step, make_queue
+from clcommons.runtime.ordering import FENCES, FOLLOWS, FREE
 from clcommons.runtime.query import HANDLE, PROPERTIES, UINT, Query, enum_of
 from clcommons.runtime.resource import KNOWN, each
 from clcommons.runtime.site import Site
