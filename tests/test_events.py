@@ -137,6 +137,21 @@ def test_plain_verbs_keep_program_order_across_queues(program):
             assert y.read().tolist() == [step] * 8
 
 
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_failed_command_leaves_its_place_in_the_order_to_the_next(program, when):
+    with ints([0]) as x, cl.Queue() as other, cl.UserEvent() as gate:
+        program["slow_set"](1, x, 1, 1, rounds(0.05), queue=other)
+        with pytest.raises(cl.Error, match="depends on failed"):
+            if when == "before":
+                gate.fail()
+            x.fill(2, wait_for=gate)
+            gate.fail()
+            cl.current_queue().finish()
+        x.fill(3)
+        cl.wait(cl.current_queue(), other)
+        assert x.read() == [3]
+
+
 def test_a_harmless_use_of_one_slice_does_not_excuse_the_next(program):
     with ints([0] * 512) as x, ints([0]) as delay, cl.Queue() as other:
         x.fill(1)

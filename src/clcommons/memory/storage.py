@@ -91,6 +91,9 @@ class Storage(Resident):
     def claim(self, lane: Lane, start: int, stop: int, writes: bool, plain: bool) -> Sequence[Lane]:
         return self.usage.claim(lane, start, stop, writes, plain)
 
+    def unclaim(self, lane: Lane) -> None:
+        self.usage.unclaim(lane)
+
     def is_quiet(self) -> bool:
         return self.usage.is_quiet()
 

@@ -74,6 +74,11 @@ class Usage:
             own.stamp = [True]
         return list(leaders) if leaders else ()
 
+    def unclaim(self, lane: Lane) -> None:
+        self.revoke()
+        for followers in [*self._debts.values(), *(use.followers for use in self._uses.values())]:
+            followers.discard(lane)
+
     def _pay_debts(self, lane: Lane, leaders: dict[Lane, None]) -> None:
         for other, followers in list(self._debts.items()):
             if not other.busy:

@@ -99,6 +99,8 @@ class Backlog:
             ended.append(command)
             if status := status or self._issue(command):
                 failed |= FOLLOWS | order
+                for resource in command.held:
+                    resource.unclaim(self.lane)
                 if command.completion is None:
                     self.lost_plain_verb = True
                 else:

@@ -132,6 +132,10 @@ class Lane(Resource):
                 completion = self.backlog.add(steps, accesses, waits, order, event, label)
             elif completion := self.issue(steps, waits, order, event, label):
                 completion.hold()
+        except BaseException:
+            for access in accesses:
+                access[0].unclaim(self)
+            raise
         finally:
             if marks:
                 each(Completion.drop, marks)

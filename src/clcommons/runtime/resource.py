@@ -57,6 +57,9 @@ class Resource:
         """Note a command's use of some bytes, and name the lanes whose work must end before it."""
         return ()
 
+    def unclaim(self, lane: Any) -> None:
+        """A command has failed, so `lane` has not followed what its claim named."""
+
     def mirrored(self, steps: Any, start: int, stop: int, writes: bool) -> Any:
         """What a command must run in place of `steps`, where there is a `mirror`."""
         return self.mirror.around(steps, start, stop, writes)
