@@ -176,6 +176,10 @@ def test_views_reinterpret_and_reshape():
         (lambda x: x.copy_from(np.ones((2, 3), "i4")), TypeError, "write"),
         (lambda x: x.copy_from(x.view("f4")), TypeError, r"view\(dtype\)"),
         (lambda x: x.copy_from(x[0]), ValueError, "source has shape"),
+        (lambda x: x[0, 0] == 1, TypeError, r"read\(\) gives values"),
+        (lambda x: 1 in x[0], TypeError, r"read\(\) gives values"),
+        (bool, ValueError, "neither true nor false"),
+        (lambda x: cl.wrap(x, copy=True), TypeError, "would be shared"),
         (lambda x: x[2], IndexError, "out of bounds"),
         (lambda x: x[0, 0, 0], IndexError, "3 indices"),
         (lambda x: x[::-1], ValueError, "negative step"),
@@ -200,6 +204,11 @@ def test_bad_input_is_explained_and_changes_nothing(action, error, words):
         with pytest.raises(error, match=words):
             action(x)
         assert x.read().tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_one_element_is_true_or_false():
+    with ints([0, 3]) as x:
+        assert (bool(x[0]), bool(x[1:]), any(x), all(x)) == (False, True, True, False)
 
 
 def test_another_context_s_memory_is_refused():

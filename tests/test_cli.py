@@ -30,6 +30,12 @@ def test_doctor(device):
     assert re.search(f"{re.escape(device.name.strip())} .*: runs a kernel", done.stdout)
 
 
+def test_doctor_with_a_wish_that_no_device_meets():
+    done = run_python("-m", "clcommons", "doctor", CLCOMMONS_DEVICE="abacus")
+    assert (done.returncode, "runs a kernel" in done.stdout) == (1, True)
+    assert "no device matches CLCOMMONS_DEVICE=abacus" in done.stderr
+
+
 def test_doctor_without_a_driver():
     done = run_python("-m", "clcommons", "doctor", CLCOMMONS_DRIVER="/nowhere.so")
     assert done.returncode == 1
@@ -57,6 +63,8 @@ def test_build(capfd, tmp_path):
     assert f"{path}:1:20: warning:" in capfd.readouterr().err
     assert main(["build", str(path), "-DA=1"]) == 1
     assert f"{path}:3:12: error:" in capfd.readouterr().err
+    path.write_text("int one(void) { return 1; }")
+    assert (main(["build", str(path)]), "no kernels" in capfd.readouterr().err) == (0, True)
     assert main(["build", str(tmp_path / "gone.cl")]) == 1
     assert "No such file" in capfd.readouterr().err
 

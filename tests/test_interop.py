@@ -24,6 +24,20 @@ def _their_calls_are_not_ours_to_check(capfd):
     capfd.readouterr()
 
 
+@pytest.fixture(scope="module")
+def shared_context(device):
+    """One of this module's own, since sharing changes how a context makes some transfers."""
+    with cl.Context(device) as context:
+        yield context
+
+
+@pytest.fixture(scope="module")
+def program(shared_context):
+    with cl.Program(KERNELS, context=shared_context) as program:
+        assert [program[name].name for name in program]
+        yield program
+
+
 @pytest.fixture
 def their_queue(device):
     context = pyopencl.Context([to_pyopencl(device)])  # Intel's driver needs it kept
@@ -69,14 +83,72 @@ def test_their_array_follows_our_work_and_outlives_our_buffer(program):
         assert (theirs.get()[:, 0].tolist(), row.get().tolist()) == ([6, 5], [5] * 64)
 
 
-def test_their_array_waits_for_our_user_event():
-    with ints([0]) as x, cl.UserEvent() as gate:
-        x.fill(4, wait_for=gate)
+def test_what_waits_for_a_user_event_is_never_overtaken(queue):
+    with ints([0]) as x, cl.Queue() as other, cl.UserEvent() as first, cl.UserEvent() as second:
+        x.fill(4, wait_for=first)
+        for thing in (x, queue):
+            with pytest.raises(cl.UnsupportedError, match="set the event first"):
+                to_pyopencl(thing)
+        first.complete()
         theirs = to_pyopencl(x)
-        assert theirs.events[0].command_execution_status > 0
-        gate.complete()
-        theirs.finish()
+        for on in (queue, other):
+            with pytest.raises(cl.UnsupportedError, match="set the event first"):
+                x.fill(5, queue=on, wait_for=second)
         assert theirs.get() == [4]
+
+
+@pytest.mark.parametrize("size", [8, 1 << 20])
+@pytest.mark.parametrize("apart", [False, True])
+def test_turns_keep_their_order_on_any_queue(queue, program, apart, size):
+    with cl.Buffer(size, "i4") as x, cl.Queue() as other:
+        theirs, on = to_pyopencl(x), other if apart else queue
+        their_set = pyopencl.Kernel(to_pyopencl(program), "slow_set")
+        for value in range(1, 7, 2):
+            program["slow_set"](1, x, 8, value, rounds(0.02), queue=on)
+            assert theirs[:1].get() == [value]
+            slowly = np.int32(8), np.int32(value + 1), np.int64(rounds(0.02))
+            their_set(theirs.queue, (1,), None, theirs.data, *slowly)
+            assert x.read(queue=on)[0] == value + 1
+        # The host has a part in these, which must not let their commands get ahead.
+        strided = x.enqueue_read(np.zeros(2 * size, "i4")[::2], queue=on)
+        x.enqueue_write(np.full(size, 9, "i4"), queue=on)
+        assert (theirs.get()[-1], strided.result()[0]) == (9, 6)
+
+
+def test_their_arrays_on_two_queues_and_a_bare_buffer(their_queue):
+    second = pyopencl.CommandQueue(their_queue.context)
+    arrays = [pyopencl.array.to_device(on, np.zeros(1, "i4")) for on in (their_queue, second)]
+    their_set = pyopencl.Program(second.context, KERNELS).build().slow_set
+    with cl.with_release() as own:
+        ours = [own(cl.wrap(array)) for array in arrays]
+        slow_set = own(cl.Program(KERNELS, context=own(ours[0].context)))["slow_set"]
+        for x, array in zip(ours, arrays, strict=True):
+            slow_set(1, x, 1, 8, rounds(0.02))
+            assert array.get() == [8]
+        bare = pyopencl.Buffer(second.context, pyopencl.mem_flags.READ_WRITE, 4)
+        their_set(second, (1,), None, bare, np.int32(1), np.int32(7), np.int64(rounds(0.02)))
+        assert own(cl.wrap(bare)).view("i4").read() == [7]
+
+
+def test_their_pooled_array_outlives_a_round_trip(their_queue):
+    pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(their_queue))
+    with cl.wrap(pyopencl.array.to_device(their_queue, np.ones(8, "i4"), pool)) as ours:
+        back = to_pyopencl(ours)
+    their_queue.finish()
+    settle()
+    pyopencl.array.to_device(their_queue, np.full(8, 9, "i4"), pool)
+    assert back.get()[0] == 1
+
+
+def test_each_side_keeps_its_own_kernel_arguments(queue, program):
+    with cl.Kernel(program, "add") as add, ints([0]) as x, ints([0]) as y:
+        add(1, x, 1)
+        their_add, their_y = to_pyopencl(add), to_pyopencl(y)
+        their_add.set_args(their_y.data, np.int32(100))
+        for _ in range(2):
+            add(1, x, 1)
+        pyopencl.enqueue_nd_range_kernel(their_y.queue, their_add, (1,), None)
+        assert (x.read()[0], y.read()[0]) == (3, 100)
 
 
 @pytest.mark.parametrize("pooled", [False, True])
@@ -133,3 +205,20 @@ def test_what_cannot_be_shared_is_refused():
         to_pyopencl(np.ones(3))
     with ints([1]) as x, x.mmap(), pytest.raises(cl.Error, match="still mapped"):
         to_pyopencl(x)
+
+
+def test_their_objects_and_habits_get_a_hint(their_queue, program):
+    array, event = pyopencl.array.zeros(their_queue, 1, "i4"), pyopencl.enqueue_marker(their_queue)
+    with ints([1]) as x:
+        for action in (
+            lambda: cl.Buffer(1, context=their_queue.context),
+            lambda: x.read(queue=their_queue),
+            lambda: x.read(wait_for=event),
+            lambda: x.copy_from(array),
+            lambda: program["add"](1, array, 1),
+            lambda: cl.algorithms.sum(array),
+        ):
+            with pytest.raises(TypeError, match=r"not PyOpenCL's \w+ \(cl.wrap converts it"):
+                action()
+        with pytest.raises(TypeError, match="queue= and local_size= by name"):
+            program["add"](their_queue, (1,), None, x, 1)

@@ -12,9 +12,17 @@ def with_article(kind: type) -> str:
     return f"{'an' if kind.__name__.startswith(('E', 'I', 'SVM', 'nd')) else 'a'} {kind.__name__}"
 
 
+def kind_of(value: object) -> str:
+    """The type of a wrong argument. PyOpenCL's have the names of ours, so they need more."""
+    kind = type(value)
+    if kind.__module__.partition(".")[0] == "pyopencl":
+        return f"PyOpenCL's {kind.__name__} (cl.wrap converts it)"
+    return kind.__name__
+
+
 def expect(value: object, kind: type[T], parameter: str) -> T:
     if not isinstance(value, kind):
-        raise TypeError(f"{parameter} must be {with_article(kind)}, not {type(value).__name__}")
+        raise TypeError(f"{parameter} must be {with_article(kind)}, not {kind_of(value)}")
     return value
 
 

@@ -107,7 +107,9 @@ def doctor(arguments: argparse.Namespace) -> int:
         print(f"  {index} {device.name.strip()} ({driver}): {verdict}")
     if not working:
         print(f"No device works. {loader.ADVICE}")
-    return 0 if working else 1
+        return 1
+    print(f"The default: {cl.best_device().name.strip()}")
+    return 0
 
 
 def build(arguments: argparse.Namespace) -> int:
@@ -127,6 +129,8 @@ def build(arguments: argparse.Namespace) -> int:
                 print(remark.message, file=sys.stderr)
             for name in program:
                 print(program[name].signature)
+            if not program.num_kernels:
+                print("clcommons: it builds, but has no kernels", file=sys.stderr)
     return 0
 
 

@@ -1,14 +1,14 @@
 """PyOpenCL's objects and ours, both ways and without a copy. `cl.wrap` is the way here.
 
-Each side takes a reference of its own, so either may go first. Work that is pending at the
-conversion comes before what follows it. After that, order holds as long as both use one queue,
-which is what they do by default.
+Each side takes a reference of its own, so either may go first. An array's queue and our commands on
+its memory keep their order, whichever queue ours go to.
 """
 
 from typing import Any
 
 from clcommons.errors import UnsupportedError
-from clcommons.lifetime import with_release
+from clcommons.lifetime import let_release, with_release
+from clcommons.memory.base import Memory
 from clcommons.memory.buffer import Buffer
 from clcommons.memory.layout import Layout, dense_layout
 from clcommons.memory.svm import SVM
@@ -16,9 +16,9 @@ from clcommons.runtime.context import Context
 from clcommons.runtime.event import Event
 from clcommons.runtime.handle import KINDS, Handle
 from clcommons.runtime.inhabitant import Inhabitant
-from clcommons.runtime.lane import EVENT, MARKER, MARKER_LABEL
+from clcommons.runtime.lane import EVENT, MARKER, MARKER_LABEL, Lane, refuse_gates
 from clcommons.runtime.ordering import PLAIN
-from clcommons.runtime.queue import Queue
+from clcommons.runtime.queue import Queue, wait
 
 __all__ = ["to_pyopencl"]
 
@@ -35,6 +35,20 @@ _THEIR_CLASSES = {
 }
 
 
+def _share(queue: Queue) -> Lane:
+    """Note that PyOpenCL may enqueue here, once it can overtake nothing that the host holds."""
+    with queue._resource.lock:
+        lane = queue._live()
+        stalled = [other for other in lane.site.lanes if other is lane or not lane.site.is_shared]
+        stalled = [other for other in stalled if other.backlog.commands]
+        refuse_gates([event for other in stalled for event in other.backlog.waits()])
+        ends = [Event._of(other.mark()) for other in stalled]
+        lane.is_shared = lane.site.is_shared = True
+    with with_release(ends):
+        wait(ends)
+    return lane
+
+
 def _turn_of(memory: Any, queue: Queue | None) -> Event[None]:
     """An event, on the queue that a verb would take, after all our uses of `memory`."""
     lane = memory._live().site.lane(queue)
@@ -43,8 +57,21 @@ def _turn_of(memory: Any, queue: Queue | None) -> Event[None]:
         return Event._of(lane.submit(MARKER, accesses, lane.admit(()), PLAIN, EVENT, MARKER_LABEL))
 
 
+def _host(memory: Any, queue: Queue | None) -> None:
+    """Keep `memory` in order with PyOpenCL's `queue`, or without one with each that we know."""
+    lane = queue and _share(queue)
+    with memory._resource.lock:
+        storage = memory._live()
+        for guest in [lane] if lane else [lane for lane in storage.site.lanes if lane.is_shared]:
+            storage.add_guest(guest)
+
+
 def _theirs(kind: Any, ours: Handle[Any]) -> Any:
+    if isinstance(ours, Queue):
+        _share(ours)
     theirs = kind.from_int_ptr(ours.int_ptr)
+    if isinstance(ours, Memory):
+        theirs._kept_memory = ours._resource.keeper
     if isinstance(ours, Inhabitant) and not isinstance(ours, Event):
         # On Intel's driver an object does not keep its context's handle valid.
         with ours.info("context") as context:
@@ -70,9 +97,7 @@ def to_pyopencl(ours: Handle[Any], *, queue: Queue | None = None) -> Any:
         raise UnsupportedError("SVM and arrays shared by copy=False cannot go to PyOpenCL; copy it")
     with _turn_of(ours, queue) as turn, with_release(turn.command_queue) as ours_queue:
         assert ours_queue is not None
-        backlog = ours_queue._resource.backlog
-        if backlog.commands and not backlog.is_gated():
-            turn.wait()  # the driver's queue does not have it yet
+        _host(ours, ours_queue)
         if not isinstance(ours, Buffer):
             return _theirs(pyopencl.MemoryObject, ours)
         with state.lock:
@@ -100,7 +125,8 @@ def _layout_of(array: Any) -> Layout:
         if array.shape[axis] > 1:
             strides[axis] = array.strides[axis]
             if strides[axis] < span:
-                raise ValueError("the array must be in C order, or a slice of that; not transposed")
+                fault = "reversed" if strides[axis] < 0 else "transposed"
+                raise ValueError(f"the array must be in C order, or a slice of that; not {fault}")
             span += (array.shape[axis] - 1) * strides[axis]
     return Layout(packed.shape, packed.dtype, array.offset, tuple(strides))
 
@@ -118,13 +144,14 @@ def _from_array(array: Any) -> Buffer:
                 "only PyOpenCL arrays in buffers can be wrapped, not those in SVM"
             )
         layout = _layout_of(array)
-        whole: Buffer = own(from_pyopencl(array.base_data))
+        whole: Buffer = own(_ours(array.base_data))
         buffer, site = whole._view(layout), whole._resource.site
-        queue = array.queue and own(from_pyopencl(array.queue))
+        queue = array.queue and own(_ours(array.queue))
+        _host(whole, queue)
         with site.lock:
             if queue is not None and site.default is None:
                 site.default = site.keep("default", queue._live)
-        with with_release([from_pyopencl(event) for event in array.events]) as events:
+        with with_release([_ours(event) for event in array.events]) as events:
             if events:
                 (queue or own(whole.context).queue).barrier(events).release()
         _turn_of(buffer, queue).release()
@@ -132,13 +159,9 @@ def _from_array(array: Any) -> Buffer:
         return buffer.retain()
 
 
-def from_pyopencl(theirs: Any) -> Any:
-    """Our wrapper for an object of PyOpenCL's, or `None` for anything else."""
+def _ours(theirs: Any) -> Any:
     import pyopencl
-    import pyopencl.array
 
-    if isinstance(theirs, pyopencl.array.Array):
-        return _from_array(theirs)
     for c_type, name in _THEIR_CLASSES.items():
         if isinstance(theirs, getattr(pyopencl, name)):
             ours = KINDS[c_type].from_int_ptr(theirs.int_ptr)
@@ -148,3 +171,17 @@ def from_pyopencl(theirs: Any) -> Any:
                 ours._resource.depend_on(theirs)
             return ours
     return None
+
+
+def from_pyopencl(theirs: Any) -> Any:
+    """Our wrapper for an object of PyOpenCL's, or `None` for anything else."""
+    import pyopencl.array
+
+    if isinstance(theirs, pyopencl.array.Array):
+        return _from_array(theirs)
+    with let_release(_ours(theirs)) as ours:
+        if isinstance(ours, Queue):
+            _share(ours)
+        elif isinstance(ours, Memory):
+            _host(ours, None)
+        return ours

@@ -8,6 +8,7 @@ import numpy as np
 from clcommons.conversion import as_array, convert
 from clcommons.enums import MemFlags, Named
 from clcommons.interop import from_pyopencl
+from clcommons.lifetime import release
 from clcommons.memory.array import check_shape
 from clcommons.memory.buffer import Buffer
 from clcommons.memory.layout import dense_layout
@@ -51,7 +52,7 @@ def wrap(
     dtype: "DTypeLike | None" = None,
     *,
     flags: Named[MemFlags] = ...,
-    copy: bool = ...,
+    copy: bool | None = ...,
     context: Context | None = ...,
 ) -> Buffer: ...
 @overload
@@ -61,7 +62,7 @@ def wrap(
     dtype: "DTypeLike | None" = None,
     *,
     flags: Named[MemFlags] = "read_write",
-    copy: bool = True,
+    copy: bool | None = None,
     context: Context | None = None,
 ) -> Any:
     """A clcommons object for `data`, which the caller owns.
@@ -73,8 +74,9 @@ def wrap(
     Args:
         dtype: Convert to this, if that keeps the values' meaning. Flat numbers fill records.
         flags: What kernels may do with the buffer.
-        copy: With `False`, the buffer and the array are the same memory: the array shows a
-            command's writes when it has completed, and a command sees the array as it then is.
+        copy: Host data is copied unless this is `False`. Then the buffer and the array are the same
+            memory: the array shows a command's writes when it has completed, and a command sees
+            the array as it then is.
 
     Examples:
         >>> with cl.wrap([1, 2, 3], np.float32) as buffer:
@@ -82,12 +84,14 @@ def wrap(
         <Buffer (3,) float32>
     """
     if type(data) is not np.ndarray and (wrapper := _from_object(data)) is not None:
-        if dtype is not None or flags != "read_write" or context is not None:
-            wrapper.release()
+        if dtype is not None or flags != "read_write" or copy or context is not None:
+            release(wrapper)
             raise TypeError(
-                f"dtype, flags and context are for host data, not {type(data).__name__}"
+                "dtype, flags, copy=True and context are for host data; this "
+                f"{type(data).__name__} would be shared as it is"
             )
         return wrapper
+    copy = copy is None or copy
     if not copy and isinstance(data, list | tuple | range | int | float):
         raise ValueError(f"copy=False needs an array to share, not a {type(data).__name__}")
     if isinstance(data, bytes | bytearray) and dtype is not None:

@@ -17,6 +17,7 @@ from clcommons import (
     UnsupportedError,
     with_release,
 )
+from clcommons.checks import kind_of
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -63,7 +64,7 @@ def group_size(device: Any) -> int:
 
 def check_buffer(buffer: object, name: str, is_written: bool = False) -> Buffer:
     if not isinstance(buffer, Buffer):
-        raise TypeError(f"{name} must be a Buffer, not {type(buffer).__name__}")
+        raise TypeError(f"{name} must be a Buffer, not {kind_of(buffer)}")
     if is_written and MemFlags.READ_ONLY in buffer.flags:
         raise ValueError(f"{name} is read_only, and it must be written")
     if is_written and buffer.map_count:

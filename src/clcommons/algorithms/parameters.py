@@ -86,7 +86,7 @@ def _common_count(buffers: list[tuple[int, Parameter, Buffer]], sizes: Sequence[
             raise (TypeError if is_as_long and not is_transposed else ValueError)(
                 f"`{parameter.declared(parameter.name)}` is given {buffer!r}, and "
                 f"`{leader.declared(leader.name)}` {first!r}: each buffer must hold the same "
-                "number of elements, of its parameter's type"
+                "number of elements, of its parameter's type, and in the same shape or flat"
             )
     return int(counts[0])
 

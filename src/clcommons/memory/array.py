@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from clcommons.checks import expect
+from clcommons.checks import expect, kind_of
 from clcommons.conversion import Array, DType, convert
 from clcommons.enums import CommandType, MapFlags, MigrationFlags, Named, member
+from clcommons.lifetime import let_release
 from clcommons.memory import commands, transfer
 from clcommons.memory.allocation import obtain
 from clcommons.memory.base import Memory
@@ -20,7 +21,17 @@ from clcommons.memory.mapping import Mapped, Mapping, is_for_writing
 from clcommons.memory.storage import Storage
 from clcommons.raw import lib
 from clcommons.runtime.event import Event, WaitFor, event_list
-from clcommons.runtime.lane import EVENT, HOST_EVENT, MARKER, NO_EVENT, Access, Label, Lane, Step
+from clcommons.runtime.lane import (
+    EVENT,
+    HOST_EVENT,
+    MARKER,
+    NO_EVENT,
+    Access,
+    Label,
+    Lane,
+    Step,
+    refuse_gates,
+)
 from clcommons.runtime.ordering import FREE, PLAIN
 from clcommons.runtime.queue import Queue
 
@@ -85,7 +96,17 @@ class DeviceArray(Memory):
         return self.shape[0]
 
     def __bool__(self) -> bool:
-        return True
+        """As in NumPy, only a single element is true or false. It is read."""
+        if self._layout.size != 1:
+            raise ValueError(f"memory of shape {self.shape} is neither true nor false")
+        return bool(self.read())
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int | float | complex):
+            raise TypeError("== tells whether two objects are the same memory; read() gives values")
+        return super().__eq__(other)
+
+    __hash__ = Memory.__hash__
 
     def __getitem__(self, key: Any) -> Self:
         """A view, by integers and slices."""
@@ -166,8 +187,16 @@ class DeviceArray(Memory):
         label = transfer.label_of(self._resource, self._layout, upward)
         with lane.lock:
             access, waits = self._access(upward), lane.admit(events)
-            done = transfer.start(lane, access, self._layout, host, waits, FREE, label, then)
-            return Event._of(done, out)
+            if then is None or not lane.site.is_shared:
+                done = transfer.start(lane, access, self._layout, host, waits, FREE, label, then)
+                return Event._of(done, out)
+            refuse_gates(waits + lane.backlog.waits())
+            done = transfer.start(lane, access, self._layout, host, waits, FREE, label)
+            event = Event._of(done, out)
+        with let_release(event):  # PyOpenCL's commands would overtake a later turn of the host's
+            event.wait()
+            then()
+        return event
 
     def _upload(self, packed: Array) -> Self:
         """Fill new memory, without waiting behind the work in any user's queue."""
@@ -255,7 +284,7 @@ class DeviceArray(Memory):
     def _check_source(self, source: "DeviceArray") -> None:
         if not isinstance(source, DeviceArray):
             raise TypeError(
-                f"source must be a Buffer or an Image, not {type(source).__name__}; "
+                f"source must be a Buffer or an Image, not {kind_of(source)}; "
                 "write() takes host data"
             )
         source._within(self._live().site, "source")

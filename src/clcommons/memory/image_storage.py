@@ -78,7 +78,7 @@ class ImageStorage(Storage):
         self._rows: dict[CData, ImageStorage] = {}  # by queue
         if over is not None:  # it is that buffer's memory, so they share one account of its uses
             self.usage, self.maps, self.frozen = over[0].usage, over[0].maps, over[0].frozen
-            self.mirror = over[0].mirror
+            self.mirror, self.guests = over[0].mirror, over[0].guests
 
     def claim(self, lane: Lane, start: int, stop: int, writes: bool, plain: bool) -> Sequence[Lane]:
         return super().claim(lane, start + self._shift, stop + self._shift, writes, plain)
@@ -168,7 +168,8 @@ class ImageStorage(Storage):
         return self.handle, self.argument
 
     def destroy(self) -> None:
-        self.mirror = None  # the buffer's to close
+        if self._over is not None:
+            self.mirror, self.guests = None, []  # the buffer's to end
         each(operator.methodcaller("destroy"), [super(), *self._rows.values()])
 
 

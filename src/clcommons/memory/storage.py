@@ -45,9 +45,9 @@ class Storage(Resident):
     """
 
     __slots__ = (
-        "_is_destroyed", "_keeper", "_loan", "age", "argument", "capacity", "flags", "frozen",
-        "host", "key", "layout", "life", "maps", "mirror", "must_outlast_work", "root", "tickets",
-        "usage", "windows",
+        "_is_destroyed", "_loan", "age", "argument", "capacity", "flags", "frozen", "guests",
+        "host", "keeper", "key", "layout", "life", "maps", "mirror", "must_outlast_work", "root",
+        "tickets", "usage", "windows",
     )  # fmt: skip
     retain_call = lib.clRetainMemObject
     release_call = lib.clReleaseMemObject
@@ -69,6 +69,8 @@ class Storage(Resident):
         self.tickets: list[Ticket] = []
         self.host: Array | None = None
         self.mirror: Any = None
+        self.keeper: object = None
+        self.guests: list[Lane] = []
         self.frozen = self.must_outlast_work = self._is_destroyed = False
         self.key = self.age = self.life = 0
         self._loan: weakref.ref[Loan] | None = None
@@ -85,8 +87,15 @@ class Storage(Resident):
 
     def depend_on(self, keeper: object) -> None:
         """Keep a foreign object, whose end would free the memory, until all work on it ends."""
-        self._keeper: object = keeper
+        self.keeper = keeper
         self.must_outlast_work = True
+
+    def add_guest(self, lane: Lane) -> None:
+        """From now on, keep our commands on this memory in order with all that `lane` is given."""
+        if lane not in self.guests:
+            lane.hold()
+            self.guests.append(lane)
+            self.usage.revoke()
 
     def claim(self, lane: Lane, start: int, stop: int, writes: bool, plain: bool) -> Sequence[Lane]:
         return self.usage.claim(lane, start, stop, writes, plain)
@@ -203,8 +212,11 @@ class Storage(Resident):
         self._is_destroyed = True
         if self.mirror is not None:
             self.mirror.close()
-        self.host = self.mirror = self._keeper = None
+        self.host = self.mirror = self.keeper = None
         try:
             self._close_windows()
         finally:
-            super().destroy()
+            try:
+                super().destroy()
+            finally:
+                each(Lane.drop, self.guests)

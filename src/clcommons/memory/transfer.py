@@ -122,7 +122,8 @@ def _await_turn(memory: "DeviceArray", upward: bool, lane: Lane, events: Any) ->
     """Wait here, where Ctrl-C works, for all that a transfer must follow."""
     with lane.lock:
         access, waits = memory._access(upward), lane.admit(events)
-        if not (waits or lane.busy or lane.exported) and memory._resource.is_quiet():
+        storage = memory._resource
+        if not (waits or lane.busy or lane.exported or storage.guests) and storage.is_quiet():
             return
         turn = lane.submit(MARKER, (access,), waits, PLAIN, EVENT, MARKER_LABEL)
         lane.flush_for(turn)
@@ -182,7 +183,7 @@ def start(
     """Begin a transfer, under the lock. The host must do `then` before it counts as complete."""
     site = lane.site
     may_block = site.discrete and layout.nbytes > NON_BLOCKING_LIMIT and not is_pinned(host, site)
-    if then is None and (not may_block or lane.is_timed or lane.exported):
+    if then is None and (not may_block or lane.is_timed or lane.exported or site.is_shared):
         return _submit(lane, access, layout, ffi.from_buffer(host), waits, order, label)
     # The host has a part to play. A thread takes its turn, and later commands wait for that.
     job = _Job(lane, access, layout, host, then, label)

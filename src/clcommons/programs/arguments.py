@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 
 from clcommons import dtypes
-from clcommons.checks import to_size
+from clcommons.checks import kind_of, to_size
 from clcommons.conversion import DType, is_native, item_bytes
 from clcommons.enums import AccessQualifier, AddressQualifier, QueueProperties, TypeQualifier
 from clcommons.memory.base import Memory
@@ -74,7 +74,7 @@ class Rule:
         raise NotImplementedError
 
     def refusal(self, value: object, wanted: str, advice: str = "") -> TypeError:
-        return TypeError(f"{self.what} takes {wanted}, not {type(value).__name__}{advice}")
+        return TypeError(f"{self.what} takes {wanted}, not {kind_of(value)}{advice}")
 
     def check_dtype(self, dtype: DType, holder: str) -> None:
         element = self.element
@@ -239,9 +239,12 @@ class MemoryRule(ObjectRule):
             self.issue_ticket(value, lane, self.argument(value))
 
     def stamp(self, value: Any, lane: Lane) -> list[bool]:
-        if not isinstance(value, Memory) or value._resource.mirror is not None:
+        if not isinstance(value, Memory):
             return []
-        return value._resource.usage.stamp(lane, self.writes)
+        storage = value._resource
+        if storage.mirror is not None or storage.guests not in ([], [lane]):
+            return []  # each command on it needs more than the launch
+        return storage.usage.stamp(lane, self.writes)
 
 
 class PointerRule(MemoryRule):

@@ -84,13 +84,20 @@ class KernelState(Resident):
 
     def export(self) -> None:
         super().export()
-        self.tickets.clear()  # others may set arguments, so none can be skipped
+        self.tickets.clear()
+
+    @property
+    def _is_launcher_shared(self) -> bool:
+        """Others would undo our arguments, and we theirs."""
+        return self.exported and self.launcher is self.handle
 
     def make_rules(self) -> None:
         """This may compile, so call it held but without the lock."""
         elements = self.parent.elements(self.parameters)
         with self.lock:
             if self.rules is None:
+                if self._is_launcher_shared:
+                    self._replace_launcher()
                 self.item_sizes = tuple(element.size for element in elements)
                 self.static_local = {
                     device: self.ask(ULONG, device, lib.CL_KERNEL_LOCAL_MEM_SIZE)
@@ -99,7 +106,7 @@ class KernelState(Resident):
                 self.rules = [
                     rule_for(f"argument `{parameter}` of {self.name}", parameter, elements[index])
                     if parameter._is_known
-                    else rule_by_trial(f"argument {index} of {self.name}", self.handle, index)
+                    else rule_by_trial(f"argument {index} of {self.name}", self.launcher, index)
                     for index, parameter in enumerate(self.parameters)
                 ]
 
@@ -171,7 +178,7 @@ class KernelState(Resident):
         event = NO_EVENT if order == PLAIN else EVENT
         label = (CommandType.NDRANGE_KERNEL, self.name)
         completion = lane.submit(steps, accesses, waits, order, event, label)
-        if lane.direct is not None and not (self.exported or self.indirect_svm):
+        if lane.direct is not None and not (self._is_launcher_shared or self.indirect_svm):
             plan = self._plan_for(lane.device)
             issue(self.tickets, Ticket(lane, None, [True], plan))
             for index, rule in objects:
@@ -183,7 +190,7 @@ class KernelState(Resident):
         indirect = [ffi.cast("void *", block.address) for block in self.indirect_svm]
 
         def step(queue: CData, count: int, waits: Sequence[CData], event: CData) -> int:
-            if self._has_svm_in_the_way(values, indirect):
+            if self._is_launcher_shared or self._has_svm_in_the_way(values, indirect):
                 self._replace_launcher()
             plan, self._last_indirect = self._plan_for(device), indirect
             if indirect:

@@ -19,6 +19,10 @@ class WorkSize(NamedTuple):
 
 
 def parse(global_size: object, local_size: object, offset: object) -> WorkSize:
+    if type(global_size).__name__.endswith("Queue"):  # as PyOpenCL has it
+        raise TypeError(
+            "a launch is kernel(global_size, *args), with queue= and local_size= by name"
+        )
     sizes = to_sizes(global_size, "global_size")
     if not 1 <= len(sizes) <= 3:
         raise ValueError(f"global_size must have 1 to 3 dimensions, not {len(sizes)}")

@@ -229,8 +229,7 @@ static PyObject *launch_after(PyObject *module, PyObject *const *given, Py_ssize
     return try_launch(given[WRAPPER], given[LANE], &l);
 }
 
-/* For what Python has checked. It skips no argument, since others may have the handle. Returns
- * the status, the refused argument or -1, and the event. */
+/* For what Python has checked. Returns the status, the refused argument or -1, and the event. */
 static PyObject *launch_prepared(PyObject *module, PyObject *const *given, Py_ssize_t count) {
     enum { PLAN, QUEUE, VALUES, GLOBAL_SIZE, LOCAL_SIZE, OFFSET, WAITS, WANTS_EVENT, COUNT };
     struct geometry g;

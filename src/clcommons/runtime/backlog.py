@@ -20,6 +20,19 @@ def is_issuable(wait: Completion) -> bool:
     return wait.last is not None if wait.outcome is None else not wait.outcome
 
 
+def is_gated(waits: list[Completion]) -> bool:
+    """Whether one of `waits` is an unset user event, or lies behind one in some backlog."""
+    waits, seen = waits.copy(), set()
+    for wait in waits:
+        if wait.outcome is None and wait.last is None:
+            if wait.by_user:
+                return True
+            if wait.lane is not None and wait.lane not in seen:
+                seen.add(wait.lane)
+                waits += wait.lane.backlog.waits()
+    return False
+
+
 class Command(NamedTuple):
     steps: "Sequence[Step]"
     waits: list[Completion]
@@ -68,17 +81,11 @@ class Backlog:
             lane.site.advance()
         return completion
 
+    def waits(self) -> list[Completion]:
+        return [wait for command in self.commands for wait in command.waits]
+
     def is_gated(self) -> bool:
-        """Whether a command here waits for a user event, itself or through other backlogs."""
-        reached = [self]
-        for backlog in reached:
-            for wait in [wait for command in backlog.commands for wait in command.waits]:
-                if wait.outcome is None and wait.last is None:
-                    if wait.by_user:
-                        return True
-                    if wait.lane is not None and wait.lane.backlog not in reached:
-                        reached.append(wait.lane.backlog)
-        return False
+        return is_gated(self.waits())
 
     def advance(self) -> bool:
         """Issue what may go, and fail what never can. Tell whether anything moved."""

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar, cast
 
+from clcommons.checks import kind_of
 from clcommons.enums import CommandType, ExecutionStatus
 from clcommons.errors import Error, UnsupportedError
 from clcommons.raw import ffi, lib
@@ -269,5 +270,5 @@ def event_list(wait_for: WaitFor) -> list[Event[Any]]:
     events = list(wait_for) if isinstance(wait_for, Iterable) else [wait_for]
     for event in events:
         if not isinstance(event, Event):
-            raise TypeError(f"wait_for takes events, not {type(event).__name__}")
+            raise TypeError(f"wait_for takes events, not {kind_of(event)}")
     return events

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from clcommons.enums import CommandType, QueueProperties
-from clcommons.errors import OUT_OF_MEMORY, Error, ReleasedError, error_for
+from clcommons.errors import OUT_OF_MEMORY, Error, ReleasedError, UnsupportedError, error_for
 from clcommons.raw import ffi, lib, loader
 from clcommons.raw.calls import NULL, CData, CFunction, address_of, call, create
 from clcommons.runtime import dispatcher, workers
-from clcommons.runtime.backlog import Backlog, is_issuable
+from clcommons.runtime.backlog import Backlog, is_gated, is_issuable
 from clcommons.runtime.completion import DEPENDENCY_FAILED, Completion
 from clcommons.runtime.ordering import FOLLOWS, PLAIN, Ordering
 from clcommons.runtime.platform import INTEL_CPU
@@ -46,16 +46,25 @@ def make_queue(site: "Site", device: CData, properties: int, size: int | None = 
     return create(lib.clCreateCommandQueueWithProperties, site.handle, device, listed)
 
 
+def refuse_gates(waits: list[Completion]) -> None:
+    if is_gated(waits):
+        raise UnsupportedError(
+            "PyOpenCL shares a queue here, and its commands would overtake one that waits for an "
+            "unset UserEvent; set the event first"
+        )
+
+
 class Lane(Resource):
     """A queue. All methods but `wait_for` and `finish` are called under the lock.
 
     `busy` is false when all our commands have ended. Otherwise it is true, or the event whose end
     will make it false. `direct` is the queue's address while launches may go straight to it.
+    One that `is_shared` takes another library's commands too, and so holds back none of ours.
     """
 
     __slots__ = (
-        "_timed", "backlog", "busy", "closed", "device", "direct", "has_timers",
-        "in_order", "locking", "ordering", "properties", "site",
+        "_timed", "backlog", "busy", "closed", "device", "direct", "has_timers", "in_order",
+        "is_shared", "locking", "ordering", "properties", "site",
     )  # fmt: skip
     retain_call = lib.clRetainCommandQueue
     release_call = lib.clReleaseCommandQueue
@@ -69,7 +78,7 @@ class Lane(Resource):
         self.in_order = QueueProperties.OUT_OF_ORDER_EXEC_MODE_ENABLE not in self.properties
         self.has_timers = QueueProperties.PROFILING_ENABLE in self.properties
         self.busy: Any = False
-        self.closed = False
+        self.closed = self.is_shared = False
         self.ordering = None if self.in_order else Ordering(handle)
         self.backlog = Backlog(self)
         self._timed: CData = None
@@ -116,7 +125,8 @@ class Lane(Resource):
     ) -> Any:
         """Enqueue a verb's steps, now or when they may go. An event comes back with one hold."""
         marks: list[Completion] = []
-        completion: Completion | None
+        guests: list[Lane] = []
+        completion: Completion | None = None
         try:
             is_plain = order == PLAIN
             for operand, start, stop, writes in accesses:
@@ -127,14 +137,25 @@ class Lane(Resource):
                         marks.append(other.mark())
                 if operand.mirror is not None:
                     steps = operand.mirrored(steps, start, stop, writes)
+                if operand.guests:
+                    guests += [g for g in operand.guests if g is not self and g not in guests]
+            for guest in guests:
+                marks.append(guest.mark())
             waits = waits + marks if marks else waits
             if self.backlog.commands or (waits and not all(map(is_issuable, waits))):
+                if guests or self.is_shared:
+                    refuse_gates(waits + self.backlog.waits())
                 completion = self.backlog.add(steps, accesses, waits, order, event, label)
             elif completion := self.issue(steps, waits, order, event, label):
                 completion.hold()
+            if guests:
+                marks.append(self.mark())
+                for guest in guests:
+                    guest.submit(BARRIER, (), marks[-1:], PLAIN, NO_EVENT, MARKER_LABEL)
         except BaseException:
             for access in accesses:
                 access[0].unclaim(self)
+            marks += [completion] if completion else []
             raise
         finally:
             if marks:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Self, cast
 
-from clcommons.checks import to_size
+from clcommons.checks import kind_of, to_size
 from clcommons.enums import CommandType, QueueProperties
 from clcommons.errors import UnsupportedError
 from clcommons.raw import ffi, lib
@@ -177,7 +177,7 @@ def wait(*subjects: Event[Any] | Queue | Iterable[Event[Any] | Queue]) -> None:
     flat = [s for given in subjects for s in (given if isinstance(given, Iterable) else [given])]
     for subject in flat:
         if not isinstance(subject, Event | Queue):
-            raise TypeError(f"wait takes events and queues, not {type(subject).__name__}")
+            raise TypeError(f"wait takes events and queues, not {kind_of(subject)}")
     each(
         lambda subject: subject.finish() if isinstance(subject, Queue) else subject.wait(),
         flat[::-1],

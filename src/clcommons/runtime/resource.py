@@ -24,6 +24,7 @@ class Resource:
     retain_call: ClassVar[CFunction]
     release_call: ClassVar[CFunction]
     mirror: Any = None
+    guests: Sequence[Any] = ()  # the lanes on which another library may be using it
 
     def __init__(self, handle: CData, parent: "Resource | None") -> None:
         self.handle = handle

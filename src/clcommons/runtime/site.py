@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from clcommons.checks import kind_of
 from clcommons.enums import DeviceType
 from clcommons.errors import OutOfMemoryError, ReleasedError
 from clcommons.raw import lib
@@ -71,6 +72,7 @@ class Site(Resource):
         self.lender = Lender()
         self.cache: dict[Any, Any] = {}
         self.default: Lane | None = None
+        self.is_shared = False  # with another library, whose commands cannot wait for the host
         self.closed = self._advancing = False
 
     def lane(self, queue: "Queue | None") -> Lane:
@@ -86,7 +88,7 @@ class Site(Resource):
         except AttributeError:
             lane = None
         if type(lane) is not Lane:
-            raise TypeError(f"queue must be a Queue, not {type(queue).__name__}")
+            raise TypeError(f"queue must be a Queue, not {kind_of(queue)}")
         return queue._within(self, "queue")
 
     def default_lane(self) -> Lane:
