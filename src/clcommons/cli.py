@@ -129,7 +129,7 @@ def build(arguments: argparse.Namespace) -> int:
                 print(remark.message, file=sys.stderr)
             for name in program:
                 print(program[name].signature)
-            if not program.num_kernels:
+            if not list(program):
                 print("clcommons: it builds, but has no kernels", file=sys.stderr)
     return 0
 

@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING
 
 from clcommons.checks import expect
+from clcommons.enums import BinaryType
 from clcommons.errors import Error, UnsupportedError
 from clcommons.programs.plan import KernelState
 from clcommons.programs.state import ProgramState
 from clcommons.raw import lib
 from clcommons.raw.calls import call, create
-from clcommons.runtime.query import NAMES
+from clcommons.runtime.query import NAMES, UINT
 
 if TYPE_CHECKING:
     pass
@@ -18,6 +19,13 @@ def kernel_names(program: ProgramState) -> tuple[str, ...]:
     try:
         return NAMES.ask(lib.clGetProgramInfo, program.handle, lib.CL_PROGRAM_KERNEL_NAMES)
     except UnsupportedError:
+        device = next(iter(program.site.devices))
+        key = lib.CL_PROGRAM_BINARY_TYPE
+        if (
+            UINT.ask(lib.clGetProgramBuildInfo, program.handle, device, key)
+            == BinaryType.EXECUTABLE
+        ):
+            return ()  # Intel's driver will not list none
         message = "this Program has not been built: call build(), or link it"
         raise Error(message, lib.CL_INVALID_PROGRAM_EXECUTABLE, "clGetProgramInfo") from None
 

@@ -424,4 +424,4 @@ class Program(Inhabitant[ProgramState]):
     def _describe(self) -> str:
         if self.build_info().binary_type is not BinaryType.EXECUTABLE:
             return "not built"
-        return f"with {', '.join(self.kernel_names) or 'no kernels'}"
+        return f"with {', '.join(self) or 'no kernels'}"
