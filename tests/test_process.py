@@ -1,7 +1,7 @@
 """What could crash or hang, such as fork, exit and Ctrl-C, each in a process of its own."""
 
 import pytest
-from support import output_of, require_concurrency
+from support import ROOT, output_of, require_concurrency, run_python
 
 SET_UP = """
         queue = cl.set_default()
@@ -133,3 +133,9 @@ def test_waits_for_a_discrete_gpu_do_not_depend_on_its_callbacks():
         print(x.read()[0])
     """
     assert output_of("        pretend_discrete()" + SET_UP + script, timeout=30) == "2"
+
+
+def test_ctrl_c_anywhere_leaves_things_right_and_usable():
+    done = run_python(ROOT / "tests/interrupt_everywhere.py")
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout) > 500  # places

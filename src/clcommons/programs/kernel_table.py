@@ -20,11 +20,8 @@ def kernel_names(program: ProgramState) -> tuple[str, ...]:
         return NAMES.ask(lib.clGetProgramInfo, program.handle, lib.CL_PROGRAM_KERNEL_NAMES)
     except UnsupportedError:
         device = next(iter(program.site.devices))
-        key = lib.CL_PROGRAM_BINARY_TYPE
-        if (
-            UINT.ask(lib.clGetProgramBuildInfo, program.handle, device, key)
-            == BinaryType.EXECUTABLE
-        ):
+        subject = program.handle, device, lib.CL_PROGRAM_BINARY_TYPE
+        if UINT.ask(lib.clGetProgramBuildInfo, *subject) == BinaryType.EXECUTABLE:
             return ()  # Intel's driver will not list none
         message = "this Program has not been built: call build(), or link it"
         raise Error(message, lib.CL_INVALID_PROGRAM_EXECUTABLE, "clGetProgramInfo") from None

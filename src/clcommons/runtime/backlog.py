@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from clcommons.errors import error_for
 from clcommons.runtime import workers
 from clcommons.runtime.completion import DEPENDENCY_FAILED, Completion, Pending
+from clcommons.runtime.interrupts import uninterrupted
 from clcommons.runtime.ordering import FENCES, FOLLOWS, FREE, PLAIN
 from clcommons.runtime.resource import Resource
 
@@ -51,6 +52,7 @@ class Backlog:
         self.commands: list[Command] = []
         self.lost_plain_verb = False  # it had no event, so the lane's next use must tell
 
+    @uninterrupted
     def add(
         self,
         steps: "Sequence[Step]",

@@ -12,6 +12,7 @@ from clcommons.errors import Error, check, error_for
 from clcommons.raw import lib, loader
 from clcommons.raw.calls import CData, call, create
 from clcommons.runtime import dispatcher, workers
+from clcommons.runtime.interrupts import uninterrupted
 from clcommons.runtime.resource import Resource
 
 if TYPE_CHECKING:
@@ -156,6 +157,7 @@ class Pending(Completion):
         if self.exported:
             dispatcher.watch(self)
 
+    @uninterrupted
     def resolve(self, status: int) -> None:
         """End it from the host."""
         try:

@@ -1,16 +1,16 @@
 """What platforms and devices share: the driver owns them, and their answers seldom change."""
 
-import threading
 from typing import Any, Self, TypeVar
 
 from clcommons.raw import lib, loader
 from clcommons.raw.calls import CData
 from clcommons.runtime.handle import Handle
+from clcommons.runtime.interrupts import RLock
 from clcommons.runtime.query import Query, Version
 from clcommons.runtime.resource import KNOWN, Resource
 
 T = TypeVar("T")
-lock = threading.RLock()
+lock = RLock()
 _CHANGING = frozenset({"available", "reference_count"})
 
 

@@ -1,11 +1,11 @@
 """The state behind an OpenCL object, which all of its wrappers share."""
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from clcommons.errors import Error
 from clcommons.raw.calls import CData, CFunction, call
+from clcommons.runtime.interrupts import RLock
 
 KNOWN: dict[CData, "Resource"] = {}
 """The resources whose handles can come back, from a query or from a user."""
@@ -29,7 +29,7 @@ class Resource:
     def __init__(self, handle: CData, parent: "Resource | None") -> None:
         self.handle = handle
         self.parent = parent
-        self.lock: Any = threading.RLock() if parent is None else parent.lock
+        self.lock: Any = RLock() if parent is None else parent.lock
         self.owners = self.holds = 0
         self.exported = self.kept = False
 

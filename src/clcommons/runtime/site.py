@@ -12,6 +12,7 @@ from clcommons.errors import OutOfMemoryError, ReleasedError
 from clcommons.raw import lib
 from clcommons.raw.calls import CData, CFunction, call
 from clcommons.runtime import scopes, workers
+from clcommons.runtime.interrupts import uninterrupted
 from clcommons.runtime.lane import Lane, make_queue
 from clcommons.runtime.platform import INTEL_CPU, POCL
 from clcommons.runtime.pool import Pool
@@ -114,6 +115,7 @@ class Site(Resource):
             kept: T = self.kept_objects[key]
             return kept
 
+    @uninterrupted
     def advance(self) -> None:
         """Move every backlog as far as it will go."""
         if self._advancing:
