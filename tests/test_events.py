@@ -320,6 +320,18 @@ def test_an_unrelated_user_event_leaves_order_across_queues_alone():
         gate.complete()
 
 
+@pytest.mark.parametrize("gated", ["the same queue", "the queue that it waits for"])
+def test_a_later_user_event_does_not_hide_earlier_work(any_queue, program, gated):
+    with cl.with_release() as own:
+        x, y, gate = own(ints([0])), own(ints([0, 0])), own(cl.UserEvent())
+        first, reader = own(cl.Queue()), own(cl.Queue())
+        program["slow_set"](1, y, 2, 1, rounds(0.05), queue=first)
+        x.enqueue_fill(1, wait_for=y.enqueue_read(np.zeros(4, "i4")[::2], queue=first))
+        y.enqueue_fill(2, queue=any_queue if gated == "the same queue" else first, wait_for=gate)
+        assert x.read(queue=reader) == [1]
+        gate.complete()
+
+
 def test_a_callback_does_not_keep_an_unset_user_event():
     heard = []
     cl.UserEvent().add_done_callback(lambda event: heard.append(event.status))

@@ -41,7 +41,7 @@ def _share(queue: Queue) -> Lane:
         lane = queue._live()
         stalled = [other for other in lane.site.lanes if other is lane or not lane.site.is_shared]
         stalled = [other for other in stalled if other.backlog.commands]
-        refuse_gates([event for other in stalled for event in other.backlog.waits()])
+        refuse_gates([], *stalled)
         ends = [Event._of(other.mark()) for other in stalled]
         lane.is_shared = lane.site.is_shared = True
     with with_release(ends):

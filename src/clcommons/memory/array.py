@@ -190,7 +190,7 @@ class DeviceArray(Memory):
             if then is None or not lane.site.is_shared:
                 done = transfer.start(lane, access, self._layout, host, waits, FREE, label, then)
                 return Event._of(done, out)
-            refuse_gates(waits + lane.backlog.waits())
+            refuse_gates(waits, lane)
             done = transfer.start(lane, access, self._layout, host, waits, FREE, label)
             event = Event._of(done, out)
         with let_release(event):  # PyOpenCL's commands would overtake a later turn of the host's

@@ -105,5 +105,5 @@ def _follow(lane: Lane, leader: Lane, followers: set[Lane], leaders: dict[Lane, 
     leaders[leader] = None
     # Work behind a user event is not followed yet; and an out-of-order lane's next command may
     # overtake this one.
-    if lane.in_order and not leader.backlog.is_gated():
+    if lane.in_order and not leader.backlog.gates():
         followers.add(lane)

@@ -1,6 +1,6 @@
 """Commands that wait on the host, behind an event that the driver must not be shown."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from clcommons.errors import error_for
@@ -21,17 +21,10 @@ def is_issuable(wait: Completion) -> bool:
     return wait.last is not None if wait.outcome is None else not wait.outcome
 
 
-def is_gated(waits: list[Completion]) -> bool:
-    """Whether one of `waits` is an unset user event, or lies behind one in some backlog."""
-    waits, seen = waits.copy(), set()
-    for wait in waits:
-        if wait.outcome is None and wait.last is None:
-            if wait.by_user:
-                return True
-            if wait.lane is not None and wait.lane not in seen:
-                seen.add(wait.lane)
-                waits += wait.lane.backlog.waits()
-    return False
+def gates_of(waits: Iterable[Completion]) -> set[Completion]:
+    """The unset user events that are among `waits`, or that they lie behind."""
+    gates = {gate for wait in waits for gate in ([wait] if wait.by_user else wait.gates)}
+    return {gate for gate in gates if gate.outcome is None}
 
 
 class Command(NamedTuple):
@@ -42,6 +35,7 @@ class Command(NamedTuple):
     label: "Label"
     completion: Pending | None
     held: list[Resource]
+    gates: set[Completion]
 
 
 class Backlog:
@@ -61,19 +55,25 @@ class Backlog:
         order: int,
         event: int,
         label: "Label",
+        place: int | None = None,
     ) -> Pending | None:
-        lane = self.lane
+        lane, place = self.lane, len(self.commands) if place is None else place
+        earlier = self.commands[max(place - 1, 0) if lane.in_order else 0 : place]
+        ahead = [c for c in earlier if lane.in_order or order & FOLLOWS or c.order & FENCES]
+        gates = gates_of([*waits, *(gate for command in ahead for gate in command.gates)])
         has_failed = any(wait.outcome for wait in waits)
         if has_failed and not event:
             raise error_for(DEPENDENCY_FAILED, "clWaitForEvents", "the command")
         completion = Pending(lane.site, lane, label[0]) if event else None
         if completion is not None:
             completion.hold()
+            completion.gates = gates
         held: list[Resource] = [completion or lane, *waits]
         held += [access[0] for access in accesses]
         for resource in held:
             resource.hold()
-        self.commands.append(Command(steps, waits, order, event, label, completion, held))
+        command = Command(steps, waits, order, event, label, completion, held, gates)
+        self.commands.insert(place, command)
         lane.busy = True
         lane.refresh()
         for wait in waits:
@@ -83,11 +83,15 @@ class Backlog:
             lane.site.advance()
         return completion
 
-    def waits(self) -> list[Completion]:
-        return [wait for command in self.commands for wait in command.waits]
+    def gates(self) -> set[Completion]:
+        return gates_of(gate for command in self.commands for gate in command.gates)
 
-    def is_gated(self) -> bool:
-        return is_gated(self.waits())
+    def before_the_gates(self) -> tuple[int, list[Completion]]:
+        """How many commands precede the first gated one, and the later ones that are not gated."""
+        is_gated = [bool(gates_of(command.gates)) for command in self.commands]
+        place = [*is_gated, True].index(True)
+        later = zip(self.commands[place:], is_gated[place:], strict=True)
+        return place, [c.completion for c, gated in later if c.completion and not gated]
 
     def advance(self) -> bool:
         """Issue what may go, and fail what never can. Tell whether anything moved."""

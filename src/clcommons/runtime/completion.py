@@ -4,7 +4,7 @@ import _thread
 import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from clcommons.enums import CommandType
@@ -37,6 +37,7 @@ class Completion(Resource):
     kind = CommandType.NDRANGE_KERNEL
     first: CData = None
     by_user = False
+    gates: "Iterable[Completion]" = ()  # the user events that its command lies behind
 
     def __init__(self, handle: CData, site: "Site", lane: "Lane | None") -> None:
         self.handle = self.last = handle

@@ -9,7 +9,7 @@ from clcommons.errors import OUT_OF_MEMORY, Error, ReleasedError, UnsupportedErr
 from clcommons.raw import ffi, lib, loader
 from clcommons.raw.calls import NULL, CData, CFunction, address_of, call, create
 from clcommons.runtime import dispatcher, workers
-from clcommons.runtime.backlog import Backlog, is_gated, is_issuable
+from clcommons.runtime.backlog import Backlog, gates_of, is_issuable
 from clcommons.runtime.completion import DEPENDENCY_FAILED, Completion
 from clcommons.runtime.ordering import FOLLOWS, PLAIN, Ordering
 from clcommons.runtime.platform import INTEL_CPU
@@ -46,8 +46,8 @@ def make_queue(site: "Site", device: CData, properties: int, size: int | None = 
     return create(lib.clCreateCommandQueueWithProperties, site.handle, device, listed)
 
 
-def refuse_gates(waits: list[Completion]) -> None:
-    if is_gated(waits):
+def refuse_gates(waits: list[Completion], *lanes: "Lane") -> None:
+    if gates_of(waits) or any(lane.backlog.gates() for lane in lanes):
         raise UnsupportedError(
             "PyOpenCL shares a queue here, and its commands would overtake one that waits for an "
             "unset UserEvent; set the event first"
@@ -144,7 +144,7 @@ class Lane(Resource):
             waits = waits + marks if marks else waits
             if self.backlog.commands or (waits and not all(map(is_issuable, waits))):
                 if guests or self.is_shared:
-                    refuse_gates(waits + self.backlog.waits())
+                    refuse_gates(waits, self)
                 completion = self.backlog.add(steps, accesses, waits, order, event, label)
             elif completion := self.issue(steps, waits, order, event, label):
                 completion.hold()
@@ -273,9 +273,12 @@ class Lane(Resource):
 
     def mark(self) -> Completion:
         """A held event for the work here, short of any that waits for a user event."""
-        if self.backlog.commands and not self.backlog.is_gated():
-            mark: Completion = self.submit(MARKER, (), [], FOLLOWS, EVENT, MARKER_LABEL)
-            return mark
+        if self.backlog.commands:
+            place, later = self.backlog.before_the_gates()
+            if place or later:
+                mark = self.backlog.add(MARKER, (), later, FOLLOWS, EVENT, MARKER_LABEL, place)
+                assert mark is not None
+                return mark
         return self._mark_issued()
 
     def _mark_issued(self) -> Completion:
