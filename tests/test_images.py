@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import is_simulator
+from support import is_simulator, require
 
 import clcommons as cl
 
@@ -144,6 +144,32 @@ def test_an_image_over_a_buffer(kernels):
         kernels["dump_buffer"](6, image, out)
         assert np.array_equal(out.read(), model)
         assert np.array_equal(image.read(), model)
+
+
+@pytest.mark.parametrize("start", [0, 64])
+def test_an_image_over_a_buffer_takes_every_verb(device, start):
+    model, part = pixels((80,)), -pixels((5,))
+    with cl.with_release() as own:
+        whole, linear = own(cl.wrap(model)), own(cl.wrap(part))
+        if start and device.platform.name == "Portable Computing Language":
+            with pytest.raises(cl.UnsupportedError, match="whole buffers"):
+                cl.Image.from_buffer(whole[start:], RGBA)
+            require(False, "images of slices")
+        image, seen = own(cl.Image.from_buffer(whole[start:], RGBA)), model[start:]
+        image[0].fill((1, 2, 3, 4))
+        seen[0] = (1, 2, 3, 4)
+        for other in (
+            own(cl.Image.from_array(part, RGBA)),
+            own(cl.Image.from_buffer(linear, RGBA)),
+            linear,
+        ):
+            image[1:6].copy_from(other)
+            seen[1:6] = other.read()
+            image[4:9].copy_from(image[:5])
+            seen[4:9] = seen[:5].copy()
+            other.copy_from(image[3:8])
+            assert np.array_equal(other.read(), seen[3:8])
+        assert np.array_equal(whole.read(), model)
 
 
 def test_formats_follow_the_array():

@@ -190,6 +190,16 @@ def test_their_program_kernel_and_image(their_queue):
         assert np.array_equal(image.read(), pixels)
 
 
+def test_their_image_over_a_buffer(their_queue):
+    theirs = pyopencl.array.zeros(their_queue, 8, "f4")
+    pixel = pyopencl.ImageFormat(pyopencl.channel_order.RGBA, pyopencl.channel_type.FLOAT)
+    flags = pyopencl.mem_flags.READ_WRITE
+    their_image = pyopencl.create_image(theirs.context, flags, pixel, (2,), buffer=theirs.data)
+    with cl.wrap(their_queue), cl.wrap(their_image) as image:
+        image[1].fill(3.0)
+        assert theirs.get().tolist() == [0] * 4 + [3] * 4
+
+
 def test_their_user_event_may_fail(queue):
     gate = pyopencl.UserEvent(to_pyopencl(cl.current_context()))
     with ints([1]) as x, cl.wrap(gate) as ours, x.enqueue_fill(2, wait_for=ours) as filled:

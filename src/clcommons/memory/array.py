@@ -252,7 +252,7 @@ class DeviceArray(Memory):
         raise NotImplementedError
 
     def _fill(self, value: object, queue: Queue | None, wait_for: WaitFor, order: int) -> Any:
-        storage, layout, item = self._live(), self._layout, self._item(value)
+        (storage, layout), item = self._live().as_operand(self._layout), self._item(value)
         lane, events = storage.site.lane(queue), event_list(wait_for)
         kind = CommandType.FILL_IMAGE if storage.is_image else CommandType.FILL_BUFFER
         with lane.lock:
@@ -303,16 +303,17 @@ class DeviceArray(Memory):
         self, source: "DeviceArray", queue: Queue | None, wait_for: WaitFor, order: int
     ) -> Any:
         self._check_source(source)
-        storage, layout, origin = self._resource, self._layout, source._resource
+        storage, layout = self._resource.as_operand(self._layout)
+        origin, part = source._resource.as_operand(source._layout)
         lane, events = storage.site.lane(queue), event_list(wait_for)
         label = (_COPY_KINDS[origin.is_image, storage.is_image], layout.nbytes)
         with lane.lock:
             accesses = [source._access(False), self._access(True)]
-            steps = storage.copy_steps(layout, origin, source._layout) if layout.nbytes else MARKER
+            steps = storage.copy_steps(layout, origin, part) if layout.nbytes else MARKER
             if steps is not None:
                 return self._submit(lane, steps, accesses, events, order, label)
             with self._scratch() as (block, packed):
-                steps = block.copy_steps(packed, origin, source._layout) or []
+                steps = block.copy_steps(packed, origin, part) or []
                 steps += storage.copy_steps(layout, block, packed) or ()
                 accesses.append((block, 0, packed.stop, True))
                 return self._submit(lane, steps, accesses, events, order, label)

@@ -33,6 +33,7 @@ _KINDS = {
     (3, True): MemObjectType.IMAGE2D_ARRAY,
 }
 _ORDERS = {1: ChannelOrder.R, 2: ChannelOrder.RG, 3: ChannelOrder.RGB, 4: ChannelOrder.RGBA}
+_BUFFER: Decoder[CData] = Decoder("cl_mem", lambda handle: handle)
 _FORMAT = Decoder(
     "cl_image_format", lambda f: ImageFormat(f.image_channel_order, f.image_channel_data_type)
 )
@@ -170,7 +171,12 @@ class Image(DeviceArray):
         shape = tuple(SIZE.ask(cls._getter, handle, cls._queries[a].number) for a, _ in AXES[kind])
         format = _FORMAT.ask(cls._getter, handle, lib.CL_IMAGE_FORMAT)
         check_pixel_size(handle, format)
-        return ImageStorage(handle, site, kind, shape, format, flags)
+        if kind is not MemObjectType.IMAGE1D_BUFFER:
+            return ImageStorage(handle, site, kind, shape, format, flags)
+        # The lock is ours, so this wrapper's release waits until the image holds the buffer.
+        with Buffer._from_handle(_BUFFER.ask(cls._getter, handle, lib.CL_IMAGE_BUFFER)) as buffer:
+            over = buffer._resource, buffer._resource.layout
+            return ImageStorage(handle, site, kind, shape, format, flags, over)
 
     @property
     def shape(self) -> tuple[int, ...]:

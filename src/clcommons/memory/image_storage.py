@@ -18,6 +18,7 @@ from clcommons.raw.calls import NULL, CData, create
 from clcommons.runtime.context import supported_formats
 from clcommons.runtime.image_format import FLOAT_TYPES, INTEGER_TYPES, ImageFormat
 from clcommons.runtime.lane import BARRIER, Lane, Step
+from clcommons.runtime.platform import POCL
 from clcommons.runtime.query import SIZE
 from clcommons.runtime.resource import each
 from clcommons.runtime.site import Site
@@ -86,6 +87,12 @@ class ImageStorage(Storage):
     def mirrored(self, steps: Any, start: int, stop: int, writes: bool) -> Any:
         return super().mirrored(steps, start + self._shift, stop + self._shift, writes)
 
+    def as_operand(self, layout: Layout) -> tuple[Storage, Layout]:
+        if self._over is None:
+            return self, layout
+        # PoCL crashes in the image commands for these, and the buffer's do the same work.
+        return self._over[0], Layout(layout.shape, layout.dtype, layout.offset + self._shift)
+
     def box(self, layout: Layout) -> tuple[Triple, Triple]:
         """The origin and the region of a view, in OpenCL's order."""
         lengths = {
@@ -148,11 +155,11 @@ class ImageStorage(Storage):
     def copy_steps(self, layout: Layout, source: Any, origin: Layout) -> list[Step] | None:
         corner, region = self.box(layout)
         if not source.is_image:
-            if not origin.contiguous or self.parent is source:
+            if not origin.contiguous:
                 return None
             return self.linear_copy_steps(layout, source, origin.offset, True)
         start, extent = source.box(origin)
-        if source.usage is self.usage or (source.kind, extent) != (self.kind, region):
+        if source is self or (source.kind, extent) != (self.kind, region):
             return None
         return [(lib.clEnqueueCopyImage, (source.handle, self.handle, start, corner, region))]
 
@@ -217,6 +224,8 @@ def new_image(
     description = ffi.new("cl_image_desc *", {"image_type": kind, **fields})
     if over is not None:
         description.buffer = over[0].window(over[1], "buffer")[0]
+        if description.buffer != over[0].root[0] and site.platform.name == POCL:
+            raise UnsupportedError("PoCL makes images of whole buffers only, not of slices")
     host = host_block(site, nbytes) if site.coherent and nbytes and over is None else None
     handle = create(
         lib.clCreateImage,

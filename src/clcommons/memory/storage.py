@@ -128,6 +128,10 @@ class Storage(Resident):
     ) -> list[Step]:
         return commands.transfer(self, layout, host, upward, blocking)
 
+    def as_operand(self, layout: Layout) -> "tuple[Storage, Layout]":
+        """What a fill or a copy of `layout` is to act on."""
+        return self, layout
+
     def fill_steps(self, layout: Layout, item: bytes) -> list[Step] | None:
         """The steps of a fill, or `None` if it must go through a packed block."""
         return commands.fill(self.handle, layout, item) if layout.contiguous else None
@@ -135,7 +139,7 @@ class Storage(Resident):
     def copy_steps(self, layout: Layout, source: Any, origin: Layout) -> list[Step] | None:
         """The steps of a copy to here, or `None` if it must go through a packed block."""
         if source.is_image:
-            if not layout.contiguous or source.parent is self:
+            if not layout.contiguous:
                 return None
             steps: list[Step] = source.linear_copy_steps(origin, self, layout.offset, False)
             return steps
