@@ -52,17 +52,25 @@ def reading(subject, attribute):
     return lambda: namespace["loop"](subject)
 
 
-@pytest.mark.parametrize("what", ["device", "buffer", "event"])
-def test_info(compare, queue, their_queue, what):
+@pytest.mark.parametrize(
+    ("what", "attribute"),
+    [
+        ("device", "max_compute_units"),
+        ("buffer", "flags"),
+        ("buffer", "reference_count"),
+        ("event", "command_execution_status"),
+    ],
+)
+def test_info(compare, queue, their_queue, what, attribute):
     with cl.Buffer(64) as x, x.enqueue_fill(0) as event:
         their_event = pyopencl.enqueue_marker(their_queue)
         their_buffer = pyopencl.Buffer(their_queue.context, pyopencl.mem_flags.READ_WRITE, 64)
         event.wait()
         their_event.wait()
-        ours, theirs, attribute = {
-            "device": (queue.device, their_queue.device, "max_compute_units"),
-            "buffer": (x, their_buffer, "flags"),
-            "event": (event, their_event, "command_execution_status"),
+        ours, theirs = {
+            "device": (queue.device, their_queue.device),
+            "buffer": (x, their_buffer),
+            "event": (event, their_event),
         }[what]
         compare(
             f"`{what}.{attribute}`",

@@ -48,6 +48,17 @@ def test_answers_are_decoded(queue, device):
         assert not cl.current_context().released
 
 
+def test_no_query_answers_after_a_release(queue, program):
+    x, kernel = cl.Buffer(4, np.int32), cl.Kernel(program, "add")
+    subjects = [x, x[1:], kernel, x.enqueue_fill(1), cl.current_context().retain()]
+    cl.wait(subjects[3])
+    cl.release([x, *subjects[2:]])
+    for subject in subjects:
+        for key in set(type(subject).info_keys()) - {"size"}:
+            with pytest.raises(cl.ReleasedError):
+                getattr(subject, key)
+
+
 def test_an_unknown_key_gets_a_suggestion(device):
     with pytest.raises(ValueError, match="did you mean 'max_compute_units'"):
         device.info("MAX_COMPUTE_UNIT")

@@ -1,7 +1,5 @@
 """Getting a block of device memory, from the pool or from the driver."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from clcommons.conversion import Array
@@ -13,9 +11,6 @@ from clcommons.memory.storage import Storage
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, address_of, create
 from clcommons.runtime.site import Site
-
-if TYPE_CHECKING:
-    pass
 
 _PAGE = 4096
 

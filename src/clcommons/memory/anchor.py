@@ -1,14 +1,9 @@
 """NumPy arrays over memory that NumPy does not own."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from clcommons.conversion import Array
 from clcommons.memory.layout import Layout
-
-if TYPE_CHECKING:
-    pass
 
 
 class Anchor:

@@ -7,10 +7,10 @@ from clcommons.memory.layout import Layout
 from clcommons.memory.storage import Storage
 from clcommons.raw import lib
 from clcommons.raw.calls import CData, address_of
-from clcommons.runtime.handle import Handle
+from clcommons.runtime.handle import Fact, Handle
 from clcommons.runtime.inhabitant import Inhabitant
 from clcommons.runtime.lane import Access
-from clcommons.runtime.query import BOOL, PROPERTIES, UINT, Decoder, Query, enum_of, known
+from clcommons.runtime.query import BOOL, PROPERTIES, UINT, Decoder, Query, enum_of
 from clcommons.runtime.resource import each
 from clcommons.runtime.site import Site
 
@@ -41,16 +41,16 @@ class Memory(Inhabitant[Storage]):
     _slices: dict[object, tuple[Layout, Any]] | None  # not `None` once it has had a view
 
     context = Inhabitant._context_query()
-    type: Query[MemObjectType] = Query(lambda memory: memory._resource.kind)
-    flags = Query(lambda memory: known(MemFlags, memory._resource.flags))
-    offset: Query[int] = Query(lambda memory: memory._layout.offset)
+    type: Query[MemObjectType] = Fact("_resource.kind")
+    flags: Query[MemFlags] = Fact("_resource.named_flags")
+    offset: Query[int] = Fact("_layout.offset")
     associated_memobject = Query(_whole_of)
-    map_count = Query(lambda memory: len(memory._resource.maps))
+    map_count = Fact(lambda memory: len(memory._resource.maps))
     host_ptr = Query(Decoder("void *", address_of))
     reference_count = Query(UINT)
     uses_svm_pointer = Query(BOOL, (2, 0))
     properties = Query(PROPERTIES, (3, 0))
-    _size_in_bytes: Query[int] = Query(lambda memory: memory._layout.nbytes, key="size")
+    _size_in_bytes: Query[int] = Fact("_layout.nbytes", key="size")
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -21,6 +21,7 @@ from clcommons.memory.storage import Storage
 from clcommons.raw import lib
 from clcommons.raw.calls import CData
 from clcommons.runtime.context import Context, chosen_context
+from clcommons.runtime.handle import Fact
 from clcommons.runtime.image_format import FLOAT_TYPES, INTEGER_TYPES, NORMALIZED_TYPES, ImageFormat
 from clcommons.runtime.query import SIZE, UINT, Decoder, Query
 from clcommons.runtime.site import Site
@@ -96,7 +97,7 @@ class Image(DeviceArray):
     _getter = lib.clGetImageInfo
     _resource: ImageStorage
 
-    format: Query[ImageFormat] = Query(lambda image: image._resource.format)
+    format: Query[ImageFormat] = Fact("_resource.format")
     width = _extent("width")
     height = _extent("height")
     depth = _extent("depth")

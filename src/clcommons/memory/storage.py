@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from clcommons.conversion import Array
-from clcommons.enums import MemObjectType
+from clcommons.enums import MemFlags, MemObjectType
 from clcommons.memory import commands
 from clcommons.memory.flags import ACCESS
 from clcommons.memory.layout import Layout
@@ -16,6 +16,7 @@ from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData, create
 from clcommons.runtime import dispatcher
 from clcommons.runtime.lane import Lane, Step
+from clcommons.runtime.query import known
 from clcommons.runtime.resource import Resource, each
 from clcommons.runtime.site import Resident, Site
 from clcommons.runtime.tickets import Ticket
@@ -46,8 +47,8 @@ class Storage(Resident):
 
     __slots__ = (
         "_is_destroyed", "_loan", "age", "argument", "capacity", "flags", "frozen", "guests",
-        "host", "keeper", "key", "layout", "life", "maps", "mirror", "must_outlast_work", "root",
-        "tickets", "usage", "windows",
+        "host", "keeper", "key", "layout", "life", "maps", "mirror", "must_outlast_work",
+        "named_flags", "root", "tickets", "usage", "windows",
     )  # fmt: skip
     retain_call = lib.clRetainMemObject
     release_call = lib.clReleaseMemObject
@@ -60,6 +61,7 @@ class Storage(Resident):
         super().__init__(handle, site, parent)
         self.layout = layout
         self.flags = flags
+        self.named_flags = known(MemFlags, flags)
         self.capacity = layout.nbytes
         self.argument = handle_bytes(handle)
         self.root = (handle, 0)  # a sub-buffer cannot be cut from a sub-buffer

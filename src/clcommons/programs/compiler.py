@@ -1,7 +1,7 @@
 """The driver's compiler and linker. These calls take long, so they are made without the lock."""
 
 import contextlib
-import zlib
+import hashlib
 from collections.abc import Sequence
 
 from clcommons.errors import BuildError, Error, UnsupportedError, check
@@ -78,7 +78,8 @@ def _check(
 def _passed(site: Site, options: str, source: Source | None, signatures: bool = True) -> bytes:
     if source is not None and site.platform.name == POCL:
         # Its own cache would give the log of another text that preprocesses alike.
-        options += f" -DCLCOMMONS_TEXT={zlib.crc32(source.text.encode(errors='replace'))}"
+        digest = hashlib.sha256(source.text.encode(errors="replace")).hexdigest()
+        options += f" -DCLCOMMONS_TEXT=0x{digest[:8]}"
     return f"{options}{' -cl-kernel-arg-info' * signatures}".encode()
 
 

@@ -1,13 +1,10 @@
 """What a device tells of a kernel's work-groups and sub-groups."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData
 from clcommons.runtime.query import SIZE, SIZES, ULONG, Query, Snapshot
-
-if TYPE_CHECKING:
-    pass
 
 
 class WorkGroupInfo(Snapshot):

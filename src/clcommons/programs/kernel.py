@@ -24,7 +24,7 @@ from clcommons.runtime.completion import Completion
 from clcommons.runtime.context import device_in, require
 from clcommons.runtime.device import Device
 from clcommons.runtime.event import Event, WaitFor, event_list
-from clcommons.runtime.handle import KINDS, Handle
+from clcommons.runtime.handle import KINDS, Fact, Handle
 from clcommons.runtime.inhabitant import Inhabitant
 from clcommons.runtime.lane import Lane
 from clcommons.runtime.ordering import FREE, PLAIN
@@ -57,8 +57,8 @@ class Kernel(Inhabitant[KernelState]):
 
     context = Inhabitant._context_query()
     program = Query(_program_of)
-    function_name: Query[str] = Query(lambda kernel: kernel._resource.name)
-    num_args = Query(lambda kernel: len(kernel._resource.parameters))
+    function_name: Query[str] = Fact("_resource.name")
+    num_args = Fact(lambda kernel: len(kernel._resource.parameters))
     attributes = Query(TEXT)
     reference_count = Query(UINT)
 

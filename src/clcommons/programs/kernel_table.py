@@ -1,7 +1,5 @@
 """Finding and making the kernels of a built program."""
 
-from typing import TYPE_CHECKING
-
 from clcommons.checks import expect
 from clcommons.enums import BinaryType
 from clcommons.errors import Error, UnsupportedError
@@ -10,9 +8,6 @@ from clcommons.programs.state import ProgramState
 from clcommons.raw import lib
 from clcommons.raw.calls import call, create
 from clcommons.runtime.query import NAMES, UINT
-
-if TYPE_CHECKING:
-    pass
 
 
 def kernel_names(program: ProgramState) -> tuple[str, ...]:

@@ -1,10 +1,10 @@
 """Finding a driver, and filling the function table from it at first use."""
 
+import _thread
 import ctypes
 import os
 import re
 import sys
-import threading
 from collections.abc import Callable
 
 from clcommons._native import ffi, lib
@@ -30,7 +30,7 @@ _INTEL_NEEDS = (
     "libstdc++.so.6",
 )  # fmt: skip
 
-_lock = threading.Lock()
+_lock = _thread.allocate_lock()
 attempts: list[str] = []
 """What was tried, in order, and what came of it."""
 loaded = False
@@ -143,7 +143,7 @@ def clc_load() -> int:
 
 def _disable_in_child() -> None:
     global _lock, forked
-    _lock = threading.Lock()
+    _lock = _thread.allocate_lock()
     if loaded:
         forked = True
         for command in dispatch.slots():

@@ -13,7 +13,7 @@ from clcommons.raw import lib
 from clcommons.raw.calls import NULL, CData, address_of, call, create, listing
 from clcommons.runtime import discovery, scopes
 from clcommons.runtime.device import Device, root_of
-from clcommons.runtime.handle import KINDS, Handle
+from clcommons.runtime.handle import KINDS, Fact, Handle
 from clcommons.runtime.image_format import ImageFormat
 from clcommons.runtime.platform import Platform
 from clcommons.runtime.pool import MemoryPool
@@ -59,7 +59,7 @@ class Context(Handle[Site]):
     _queue: "weakref.ref[Queue]"
 
     devices = Query(_devices_in)
-    num_devices = Query(lambda context: len(context._resource.devices))
+    num_devices = Fact(lambda context: len(context._resource.devices))
     properties = Query(POINTER_PROPERTIES)
     reference_count = Query(UINT)
 

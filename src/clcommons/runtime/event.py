@@ -15,7 +15,7 @@ from clcommons.raw.calls import CData
 from clcommons.runtime import dispatcher, workers
 from clcommons.runtime.completion import DEPENDENCY_FAILED, Completion, Pending
 from clcommons.runtime.context import Context, chosen_context
-from clcommons.runtime.handle import KINDS, Handle
+from clcommons.runtime.handle import KINDS, Fact, Handle
 from clcommons.runtime.inhabitant import Inhabitant
 from clcommons.runtime.query import HANDLE, UINT, ULONG, Query, Snapshot, enum_of, known
 from clcommons.runtime.releasing import Hold
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 WaitFor: TypeAlias = "Event[Any] | Iterable[Event[Any]] | None"
+
+_COMPLETE = ExecutionStatus.COMPLETE
 
 
 class EventProfile(Snapshot):
@@ -58,11 +60,12 @@ def profile_of(site: Site, first: CData, last: CData) -> EventProfile:
 
 
 def _status_of(event: "Event[Any]") -> ExecutionStatus | int:
-    completion = event._resource
-    if completion.outcome is not None:
-        return known(ExecutionStatus, completion.outcome)
-    completion.flush()
-    return known(ExecutionStatus, completion.poll())
+    if event._resource.outcome == 0:
+        return _COMPLETE
+    with event._resource.lock:
+        completion = event._live()
+        completion.flush()
+        return known(ExecutionStatus, completion.poll())
 
 
 def _queue_of(event: "Event[Any]") -> Any:
@@ -104,8 +107,8 @@ class Event(Inhabitant[Completion], Generic[T]):
 
     context = Inhabitant._context_query()
     command_queue: "Query[Queue | None]" = Query(_queue_of)
-    command_type: Query[CommandType] = Query(lambda event: event._resource.kind)
-    command_execution_status = Query(_status_of)
+    command_type: Query[CommandType] = Fact("_resource.kind")
+    command_execution_status = Fact(_status_of)
     reference_count = Query(UINT)
 
     def __init__(self) -> None:

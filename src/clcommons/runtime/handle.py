@@ -2,7 +2,7 @@
 
 import contextlib
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar
 
 from clcommons.checks import with_article
@@ -27,6 +27,26 @@ def wrapper_of(c_type: str) -> Decoder[Any]:
     return Decoder(c_type, lambda handle: KINDS[c_type]._from_handle(handle) if handle else None)
 
 
+class Fact(Query[T]):
+    """A query that needs no lock, answered by a function or by a path of attributes."""
+
+    def __init__(self, source: str | Callable[[Any], T], *, key: str = "") -> None:
+        super().__init__(
+            operator.attrgetter(source) if isinstance(source, str) else source, key=key
+        )
+
+    def as_property(self) -> property:
+        """The same attribute, which Python reads several times as quickly."""
+        recall: Any = self.recall
+
+        def answer(wrapper: "Handle[Any]") -> Any:
+            if wrapper._released or wrapper._owner is not None:
+                wrapper._live()
+            return recall(wrapper)
+
+        return property(answer, doc=self.__doc__)
+
+
 class Handle(Queryable, Generic[R]):
     """What all OpenCL objects have in common.
 
@@ -44,6 +64,9 @@ class Handle(Queryable, Generic[R]):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        for name, attribute in list(vars(cls).items()):
+            if isinstance(attribute, Fact):
+                setattr(cls, name, attribute.as_property())
         if "_c_type" in vars(cls):
             KINDS[cls._c_type] = cls
         if theirs := vars(cls).get("__del__"):

@@ -1,21 +1,15 @@
 """What the objects in a context have in common."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from clcommons.raw import ffi
 from clcommons.raw.calls import CData, call
 from clcommons.runtime.context import Context
 from clcommons.runtime.handle import Handle
-from clcommons.runtime.query import (
-    HANDLE,
-    Query,
-)
+from clcommons.runtime.query import HANDLE, Query
 from clcommons.runtime.resource import KNOWN, Resource
 from clcommons.runtime.site import Site
-
-if TYPE_CHECKING:
-    pass
 
 R = TypeVar("R", bound=Resource)
 
