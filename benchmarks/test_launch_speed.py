@@ -217,6 +217,30 @@ def test_with_an_event(compare, queue, their_queue, program, their_kernel, buffe
     assert (buffers[5].read() == LAST + 1).all()
 
 
+@pytest.mark.parametrize("order", ["in-order", "out-of-order"])
+def test_chained_by_events(compare, their_queue, program, their_kernel, buffers, theirs, order):
+    kernel, work, their_work = program["four"], turns(buffers, 3)[:200], turns(theirs, 3)[:200]
+    plain, tuned = their_kernel("four"), their_kernel("four", [None, None, None, F32])
+
+    def ours():
+        events = []
+        for x, y, out, a in work:
+            events = [kernel.enqueue(SIZE, x, y, out, a, queue=queue, wait_for=events)]
+        events[0].wait()
+
+    def rival(kernel, scalar):
+        events = []
+        for x, y, out, a in their_work:
+            events = [kernel(their_queue, (SIZE,), None, x, y, out, scalar(a), wait_for=events)]
+        events[0].wait()
+
+    with cl.Queue(out_of_order=order == "out-of-order") as queue:
+        their_queue = pyopencl.CommandQueue(their_queue.context, properties=queue.properties)
+        rivals = {"PyOpenCL": lambda: rival(plain, F32), "tuned": lambda: rival(tuned, float)}
+        compare(f"Launch after an event, {order}", ours, rivals, 200)
+    assert (buffers[5].read() == 200).all()
+
+
 def test_four_threads(compare, queue, their_queue, program, their_kernel, buffers, theirs):
     kernel, work, their_work = program["four"], turns(buffers, 3), turns(theirs, 3)
     plain = [their_kernel("four") for _ in range(4)]  # its kernels cannot be shared

@@ -154,6 +154,19 @@ def test_views_reinterpret_and_reshape():
         assert not x.released
 
 
+def test_a_view_that_is_taken_again_is_alike_and_its_own():
+    model = numbered((4, 6), "i4")
+    takes = [
+        lambda a: a[1], lambda a: a[1:2], lambda a: a[1, 2:], lambda a: a[1][1], lambda a: a.view(),
+        lambda a: a.view("u4"), lambda a: a.view("u2"), lambda a: a.reshape(2, 4, 3),
+        lambda a: a[2:4:3], lambda a: a[1].view("u2"),
+    ]  # fmt: skip
+    with cl.wrap(model) as x:
+        for take in takes * 2:
+            with take(x) as view:
+                np.testing.assert_array_equal(view.read(), take(model), strict=True)
+
+
 @pytest.mark.parametrize(
     ("action", "error", "words"),
     [

@@ -153,6 +153,33 @@ def test_vectors_by_value(kernels, name):
             put(kernel, dtype, wrong)
 
 
+def outcome(kernel, dtype, value, queue):
+    with cl.Buffer(1, dtype) as out:
+        try:
+            kernel(1, out, value, queue=queue)
+        except (TypeError, ValueError, OverflowError) as error:
+            return repr(error)
+        return repr(out.read()[0].tolist())
+
+
+LANES = st.lists(NUMBERS, min_size=1, max_size=4)
+
+
+@pytest.mark.parametrize("name", ["int", "float", "char2", "ushort3", "float2", "float3"])
+@given(
+    value=LANES
+    | LANES.map(tuple)
+    | LANES.map(np.array)
+    | st.complex_numbers()
+    | st.sampled_from([*cl.ErrorCode, *cl.MemFlags])
+)
+def test_the_c_launch_converts_as_the_checked_one(queue, kernels, name, value):
+    kernel, dtype = kernels[f"put_{name}"], getattr(cl.dtypes, name)
+    put(kernel, dtype, np.zeros((), dtype))
+    with cl.Queue() as unseen:
+        assert outcome(kernel, dtype, value, queue) == outcome(kernel, dtype, value, unseen)
+
+
 def test_complex_numbers_are_2_vectors(kernels):
     assert put(kernels["put_float2"], "c8", 1 + 2j) == 1 + 2j
     assert put(kernels["put_float2"], "c8", np.complex64(3j)) == 3j
@@ -268,7 +295,7 @@ def test_sub_buffers_do_not_pile_up(program):
 
 def test_work_sizes_and_offsets(program):
     with cl.Buffer((2, 4), "i4") as out:
-        for size in [(4, 2), (4, 2), [4, 2], np.array([4, 2]), (4, 2, 1)]:
+        for size in [(4, 2), (4, 2), [4, 2], np.array([4, 2]), (np.int8(4), 2), (4, 2, 1)]:
             out.fill(0)
             program["ids"](size, out, offset=(10, 5, 0)[: len(size)])
             assert out.read().tolist() == [[510, 511, 512, 513], [610, 611, 612, 613]]
@@ -295,6 +322,8 @@ def test_local_memory(program):
     ("size", "options", "error", "words"),
     [
         (-1, {}, ValueError, "global_size must be 0 or more"),
+        (np.int64(-1), {}, ValueError, "global_size must be 0 or more"),
+        (np.uint64(2**64 - 1), {}, ValueError, "limit"),
         (4.0, {}, TypeError, "global_size takes integers"),
         (None, {}, TypeError, "global_size takes integers"),
         ((), {}, ValueError, "1 to 3 dimensions"),
@@ -375,7 +404,11 @@ def test_repeated_launches_need_no_python_checks(program, kernels, monkeypatch):
                 program["add"](4, x, n)
                 program["add"].enqueue((4,), x, np.int64(n), wait_for=[x.enqueue_fill(1)])
                 program["reverse"](4, x, cl.Local(n + 2, np.int32), local_size=2)
+                program["add"](np.int64(4), x.reshape(1, 4)[0], cl.ErrorCode.SUCCESS)
+                program["add"]([4], x.view("i4"), 0)
             kernels["put_outer"](1, out, np.zeros(1, OUTER))
+            for pair in ([n, 1], complex(n), np.array([n, 0.5])):
+                kernels["put_float2"](1, out.view("u1"), pair)
 
         launches(1)
         monkeypatch.delattr(KernelState, "launch")

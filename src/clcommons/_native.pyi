@@ -8,6 +8,7 @@ def accelerate(
     kernel_class: type,
     docs: tuple[bytes, ...],
     classes: dict[str, type],
+    integers: set[Any],
     scope_stack: Callable[[], object],
     outermost_scope: object,
     choose_lane: Callable[[Any, Any], object],

@@ -39,6 +39,8 @@ def to_size(value: object, what: str, least: int = 0) -> int:
 
 def to_sizes(value: object, what: str, least: int = 0) -> tuple[int, ...]:
     """An integer or a sequence of them, as a tuple."""
+    if type(value) is int and value >= least:
+        return (value,)
     if isinstance(value, (tuple, list)) or (isinstance(value, np.ndarray) and value.ndim):
         return tuple([to_size(size, what, least) for size in value])
     return (to_size(value, what, least),)

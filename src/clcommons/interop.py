@@ -145,7 +145,7 @@ def _from_array(array: Any) -> Buffer:
             )
         layout = _layout_of(array)
         whole: Buffer = own(_ours(array.base_data))
-        buffer, site = whole._view(layout), whole._resource.site
+        buffer, site = whole._view(layout, lambda _: layout), whole._resource.site
         queue = array.queue and own(_ours(array.queue))
         _host(whole, queue)
         with site.lock:

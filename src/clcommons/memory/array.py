@@ -110,9 +110,12 @@ class DeviceArray(Memory):
 
     def __getitem__(self, key: Any) -> Self:
         """A view, by integers and slices."""
-        if type(key) is slice and self.shape:
-            return self._slice(key)
-        return self._view(self._layout.indexed(key, self.ndim))
+        shape = self.shape
+        if type(key) is slice and shape:
+            name: object = key.indices(shape[0])
+        else:
+            name = key if type(key) is int else object()
+        return self._view(name, lambda layout: layout.indexed(key, len(shape)))
 
     def __array__(self, dtype: "DTypeLike | None" = None, copy: bool | None = None) -> Array:
         if copy is False:

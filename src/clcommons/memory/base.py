@@ -1,5 +1,6 @@
 """What buffers, images and pipes have in common: they are all a `cl_mem`."""
 
+from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, Self
 
 from clcommons.enums import MemFlags, MemObjectType
@@ -14,7 +15,7 @@ from clcommons.runtime.query import BOOL, PROPERTIES, UINT, Decoder, Query, enum
 from clcommons.runtime.resource import each
 from clcommons.runtime.site import Site
 
-_MAX_SLICES = 128
+_MAX_VIEWS = 128
 _WRAPPERS: dict[object, type["Memory"]] = {}
 
 
@@ -30,7 +31,7 @@ def _whole_of(memory: "Memory") -> "Memory | None":
 class Memory(Inhabitant[Storage]):
     """A memory object."""
 
-    __slots__ = ("_layout", "_life", "_slices")
+    __slots__ = ("_layout", "_life", "_views")
     _c_type = "cl_mem"
     _state_type = Storage
     _prefix = "CL_MEM_"
@@ -38,7 +39,7 @@ class Memory(Inhabitant[Storage]):
     _wraps: ClassVar[tuple[object, ...]] = ()
     _layout: Layout
     _life: int
-    _slices: dict[object, tuple[Layout, Any]] | None  # not `None` once it has had a view
+    _views: dict[object, tuple[Layout, Any]] | None  # not `None` once it has had a view
 
     context = Inhabitant._context_query()
     type: Query[MemObjectType] = Fact("_resource.kind")
@@ -61,7 +62,7 @@ class Memory(Inhabitant[Storage]):
         self._layout = storage.layout
         self._life = storage.life
         self._tickets = storage.tickets
-        self._slices = None
+        self._views = None
         return self._adopt(storage)
 
     def _sibling(self, layout: Layout | None = None) -> Self:
@@ -69,26 +70,16 @@ class Memory(Inhabitant[Storage]):
         sibling._layout = layout or self._layout
         sibling._life = self._life
         sibling._tickets = []
-        sibling._slices = None
+        sibling._views = None
         return sibling
 
-    def _view(self, layout: Layout) -> Self:
-        self._slices_of_owner()
-        return self._sibling(layout)._borrow(self._live(), self)
-
-    def _slices_of_owner(self) -> dict[object, tuple[Layout, Any]]:
+    def _view(self, name: Hashable, derive: Callable[[Layout], Layout]) -> Self:
+        """Loops take the same views again, so those of one `name` share a layout and tickets."""
         owner: Any = self if self._owner is None else self._owner
-        if owner._slices is None or len(owner._slices) > _MAX_SLICES:
-            owner._slices = {}
-        slices: dict[object, tuple[Layout, Any]] = owner._slices
-        return slices
-
-    def _slice(self, rows: slice) -> Self:
-        """A view of some rows. Loops take the same ones again, so those share their tickets."""
-        slices, key = self._slices_of_owner(), (self._layout, rows.indices(self._layout.shape[0]))
-        if key not in slices:
-            slices[key] = self._layout.indexed(rows, 1), []
-        layout, tickets = slices[key]
+        views, key = owner._views, (self._layout, name)
+        if views is None or len(views) > _MAX_VIEWS:
+            views = owner._views = {}
+        layout, tickets = views.get(key) or views.setdefault(key, (derive(self._layout), []))
         view = self._sibling(layout)._borrow(self._live(), self)
         view._tickets = tickets
         return view
@@ -133,7 +124,7 @@ class Memory(Inhabitant[Storage]):
 
     def _let_go(self) -> None:
         storage = self._resource
-        if self._slices is not None:
+        if self._views is not None:
             storage.usage.revoke()
         try:
             if storage.maps:

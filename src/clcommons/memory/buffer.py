@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
+from clcommons.checks import to_sizes
 from clcommons.conversion import Array, DType, item_bytes, leaves
 from clcommons.display import html_table
 from clcommons.enums import MemFlags, MemObjectType, Named
@@ -131,11 +132,14 @@ class Buffer(DeviceArray):
 
     def view(self, dtype: "DTypeLike | None" = None) -> Self:
         """The same memory, as another dtype if one is given. It lasts until this one's release."""
-        return self._view(self._layout if dtype is None else self._layout.reinterpreted(dtype))
+        if dtype is None:
+            return self._view(None, lambda layout: layout)
+        return self._view(dense_layout((), dtype), lambda layout: layout.reinterpreted(dtype))
 
     def reshape(self, *shape: int | tuple[int, ...]) -> Self:
         """A view with another shape. One length may be -1."""
-        return self._view(self._layout.reshaped(shape))
+        lengths = to_sizes(shape[0] if len(shape) == 1 else shape, "shape", -1)
+        return self._view(("shape", lengths), lambda layout: layout.reshaped(lengths))
 
     def extract(self) -> CData:
         """The CFFI handle, borrowed. A slice gives a sub-buffer. The pool never reuses it."""

@@ -199,7 +199,7 @@ class Image(DeviceArray):
 
     def view(self) -> Self:
         """The same pixels. It lasts until this image's release."""
-        return self._view(self._layout)
+        return self._view(None, lambda layout: layout)
 
     def mimic(
         self,

@@ -68,7 +68,7 @@ class Layout:
                 shape.append(len(chosen))
                 strides.append(stride * chosen.step if len(chosen) > 1 else stride)
                 offset += chosen.start * stride
-            elif np.ndim(part) == 0 and np.asarray(part).dtype.kind in "iu":
+            elif type(part) is int or (np.ndim(part) == 0 and np.asarray(part).dtype.kind in "iu"):
                 if not -length <= part < length:
                     raise IndexError(f"index {part} is out of bounds for a length of {length}")
                 offset += int(part) % length * stride
@@ -98,10 +98,10 @@ class Layout:
             shape, strides = (*rows, count), (*self.strides[:-1], item.nbytes)
         return Layout(shape + item.shape, item.dtype, self.offset, strides + item.strides)
 
-    def reshaped(self, shape: tuple[Any, ...]) -> "Layout":
+    def reshaped(self, shape: tuple[int, ...]) -> "Layout":
         if not self.contiguous:
             raise ValueError("only a contiguous buffer can be reshaped")
-        resolved = np.broadcast_to(False, self.shape).reshape(*shape).shape
+        resolved = np.broadcast_to(False, self.shape).reshape(shape).shape
         return Layout(resolved, self.dtype, self.offset)
 
 
@@ -115,13 +115,15 @@ def _checked_layout(shape: object, dtype: Any) -> Layout:
     return Layout(lengths + item.shape, base)
 
 
-_cached_layout = functools.lru_cache(1024)(_checked_layout)
-_SCALAR_TYPES = frozenset(type(np.dtype(code)) for code in "?bBhHiIlLqQefdFD")
+@functools.lru_cache(1024)
+def _cached_layout(shape: object, dtype: Any, identity: int) -> Layout:
+    """`identity` is part of the key, since dtypes that are equal can differ in their C names."""
+    return _checked_layout(shape, dtype)
 
 
 def dense_layout(shape: Any, dtype: Any) -> Layout:
     """The layout that a constructor's `shape` and `dtype` ask for."""
-    # Records are not cached: those that compare equal can differ in their C names.
-    if type(dtype) is type or type(dtype) in _SCALAR_TYPES:
-        return _cached_layout(shape if type(shape) is int else to_sizes(shape, "shape"), dtype)
+    if isinstance(dtype, (type, str, np.dtype)):
+        lengths = shape if type(shape) is int else to_sizes(shape, "shape")
+        return _cached_layout(lengths, dtype, id(dtype))
     return _checked_layout(shape, dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from clcommons import dtypes
 from clcommons.checks import kind_of, to_size
 from clcommons.conversion import DType, is_native, item_bytes
-from clcommons.enums import AccessQualifier, AddressQualifier, QueueProperties, TypeQualifier
+from clcommons.enums import AccessQualifier, AddressQualifier, TypeQualifier
 from clcommons.memory.base import Memory
 from clcommons.memory.buffer import Buffer, type_name
 from clcommons.memory.flags import READ_ONLY, WRITE_ONLY
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 _FORM = struct.Struct("4i")
-_INTEGERS = {bool, int, *(np.dtype(code).type for code in "bBhHiIlLqQ")}
-_REALS = {*_INTEGERS, float, np.float16, np.float32, np.float64}
+INTEGERS = {bool, int, *(np.dtype(code).type for code in "bBhHiIlLqQ")}
+_REALS = {*INTEGERS, float, np.float16, np.float32, np.float64}
 _NULL_HANDLE = handle_bytes(NULL)
 
 
@@ -65,13 +65,17 @@ class Rule:
         self.element = element
         lanes, width = (element.lanes, element.scalar.itemsize) if kind in "iuf" else (0, 0)
         self.form = _FORM.pack(ord(kind), width, lanes, element.size)
-        self.numbers = _REALS if kind == "f" else _INTEGERS
+        self.numbers = _REALS if kind == "f" else INTEGERS
         self.dtypes: dict[type, DType] = {}  # what each type of value was last accepted with
         self.terms: str | None = None  # parameters with the same honour each other's tickets
         self.last: object = None  # the value that the driver has
 
     def check(self, value: Any) -> Any:
         raise NotImplementedError
+
+    def renew(self, value: Any, lane: Lane) -> object:
+        """`value` as the C launch is likeliest to recognise it. This runs no user's code."""
+        return value
 
     def refusal(self, value: object, wanted: str, advice: str = "") -> TypeError:
         return TypeError(f"{self.what} takes {wanted}, not {kind_of(value)}{advice}")
@@ -123,6 +127,16 @@ class ValueRule(Rule):
             return self.check(value.astype(value.dtype.newbyteorder("=")))
         self.check_dtype(value.dtype, "value")
         raise TypeError(f"{self.what} takes {element.size} bytes, not {value.nbytes}")
+
+    def renew(self, value: Any, lane: Lane) -> object:
+        kind = type(value)
+        if kind is np.ndarray and value.shape == (self.element.lanes,) and self._scalar is None:
+            return tuple(value.tolist()) if value.dtype.kind in "iuf" else value
+        if kind is list:
+            return tuple(value)
+        if kind is complex:
+            return value.real, value.imag
+        return int.__int__(value) if issubclass(kind, int) else value
 
     def _is_as_it_stands(self, value: Any) -> bool:
         element = self.element
@@ -192,7 +206,7 @@ class QueueRule(ObjectRule):
     wanted = "an on-device Queue"
 
     def check(self, value: Any) -> Any:
-        if QueueProperties.ON_DEVICE not in super().check(value)._resource.properties:
+        if not super().check(value)._resource.is_on_device:
             raise ValueError(f"{self.what} takes a Queue made with on_device=True")
         return value
 
@@ -227,7 +241,7 @@ class MemoryRule(ObjectRule):
     def argument(self, value: Any) -> object:
         return value._resource.window(value._layout, self.what)[1]
 
-    def renew(self, value: Any, lane: Lane) -> None:
+    def renew(self, value: Any, lane: Lane) -> object:
         """Give `value` a ticket if it has none, and if no other lane has to be followed."""
         if (
             isinstance(value, Memory)
@@ -237,6 +251,7 @@ class MemoryRule(ObjectRule):
             storage, start, stop, _ = self.attach(self.check(value), lane)  # type: ignore[misc]
             storage.claim(lane, start, stop, self.writes, False)
             self.issue_ticket(value, lane, self.argument(value))
+        return value
 
     def stamp(self, value: Any, lane: Lane) -> list[bool]:
         if not isinstance(value, Memory):

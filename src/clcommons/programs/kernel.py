@@ -10,7 +10,7 @@ from clcommons.enums import DeviceType
 from clcommons.errors import UnsupportedError
 from clcommons.memory.svm import SVM
 from clcommons.programs import worksize
-from clcommons.programs.arguments import Local, Rule
+from clcommons.programs.arguments import INTEGERS, Local, Rule
 from clcommons.programs.group_info import SubGroupInfo, WorkGroupInfo
 from clcommons.programs.kernel_table import new_kernel
 from clcommons.programs.plan import KernelState, Plan, wait_bytes
@@ -141,18 +141,19 @@ class Kernel(Inhabitant[KernelState]):
     ) -> Any:
         """A launch that the C methods have declined: it has a wait list, or something new."""
         lane, events = self._lane_for(queue), event_list(wait_for)
-        with lane.lock:
-            waits = lane.admit(events)
-            if all(map(is_issuable, waits)):
-                listed = wait_bytes(lane.wait_list(waits)) if waits else b""
-                sizes = local_size, offset, global_size
-                launch: Any = self, lane, listed, order == FREE, *sizes, *args
-                made = launching.launch_after(*launch) if waits else NotImplemented
-                if made is NotImplemented and self._live().renew_tickets(lane, args):
-                    made = launching.launch_after(*launch)
-                if made is not NotImplemented:
-                    return made
-        work, values = worksize.parse(global_size, local_size, offset), self._checker().check(args)
+        work = worksize.parse(global_size, local_size, offset)
+        if lane.direct is not None:
+            with lane.lock:
+                waits = lane.admit(events)
+                if all(map(is_issuable, waits)):
+                    listed = wait_bytes(lane.wait_list(waits)) if waits else b""
+                    launch: Any = self, lane, listed, order == FREE, *work
+                    made = launching.launch_after(*launch, *args)
+                    if made is NotImplemented and (renewed := self._live().renew(lane, args)):
+                        made = launching.launch_after(*launch, *renewed)
+                    if made is not NotImplemented:
+                        return made
+        values = self._checker().check(args)
         with lane.lock:
             completion = self._live().launch(lane, work, values, lane.admit(events), order)
             return completion and Event._of(completion)
@@ -246,6 +247,7 @@ launching.accelerate(
     Kernel,
     (_c_doc(Kernel.__call__), _c_doc(Kernel.enqueue)),
     {c.__name__: c for c in (Handle, Resource, Lane, scopes.Scope, Ticket, Plan, Rule, Local)},
+    INTEGERS,
     scopes.stack.get,
     scopes.outermost,
     Kernel._lane_for,

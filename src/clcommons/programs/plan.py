@@ -13,7 +13,6 @@ from clcommons.errors import Error, error_for
 from clcommons.memory.svm import SVM
 from clcommons.programs import worksize
 from clcommons.programs.arguments import (
-    MemoryRule,
     ObjectRule,
     PointerRule,
     Rule,
@@ -43,10 +42,12 @@ class Plan:
     def __init__(self, state: "KernelState", device: CData) -> None:
         self.kernel = address_of(state.launcher)
         self.rules = tuple(state.rules or ())
+        self.objects = [(i, r) for i, r in enumerate(self.rules) if isinstance(r, ObjectRule)]
         self.local_sizes: dict[object, tuple[int, ...] | None] = {}  # as given, and as launched
         self.local_budget = state.site.devices[device].local_mem_size - state.static_local[device]
         self.required_size = state.ask(SIZES, device, lib.CL_KERNEL_COMPILE_WORK_GROUP_SIZE)
         self.largest_group = state.ask(SIZE, device, lib.CL_KERNEL_WORK_GROUP_SIZE)
+        self.last_fit: tuple[WorkSize | None, Any] = None, None  # as given, and as launched
 
     def admit_local_size(
         self, given: tuple[int, ...] | None, launched: tuple[int, ...] | None
@@ -127,17 +128,15 @@ class KernelState(Resident):
             error.args = (f"{error}\n  the kernel is {self.signature}",)
             raise
 
-    def renew_tickets(self, lane: Lane, arguments: Sequence[object]) -> bool:
-        """Try what is usually all that a declined launch needs: tickets for new memory."""
+    def renew(self, lane: Lane, arguments: Sequence[object]) -> list[object] | None:
+        """Try what is usually all that a declined launch needs: new tickets, or plainer values."""
         if lane.direct is None or not admits(self.tickets, lane, None):
-            return False
+            return None
         try:
-            for rule, value in zip(self.rules or (), arguments, strict=True):
-                if isinstance(rule, MemoryRule):
-                    rule.renew(value, lane)
+            pairs = zip(self.rules or (), arguments, strict=True)
+            return [rule.renew(value, lane) for rule, value in pairs]
         except (Error, TypeError, ValueError):
-            return False  # `check` and `launch` will tell it in full
-        return True
+            return None  # `check` and `launch` will tell it in full
 
     def _plan_for(self, device: CData) -> Plan:
         if device not in self._plans:
@@ -152,12 +151,15 @@ class KernelState(Resident):
                 f"{self.name} would use {asked + self.static_local[lane.device]:,} bytes of local "
                 f"memory, and local_mem_size is {device.local_mem_size:,}"
             )
-        is_uniform = not _allows_ragged_groups(self.parent.options, device)
-        try:
-            return worksize.fit(work, device, plan.required_size, is_uniform)
-        except ValueError as error:
-            error.args = (f"{self.name}: {error}",)
-            raise
+        if work != plan.last_fit[0]:
+            is_uniform = not _allows_ragged_groups(self.parent.options, device)
+            try:
+                plan.last_fit = work, worksize.fit(work, device, plan.required_size, is_uniform)
+            except ValueError as error:
+                error.args = (f"{self.name}: {error}",)
+                raise
+        fitted: WorkSize = plan.last_fit[1]
+        return fitted
 
     def launch(
         self, lane: Lane, work: WorkSize, values: list[Any], waits: list[Completion], order: int
@@ -165,7 +167,7 @@ class KernelState(Resident):
         """Launch with values that `check` gave, under the lock. Give the held event, if one."""
         plan = self._plan_for(lane.device)
         fitted = self._fit(plan, lane, work, values)
-        objects = [(i, r) for i, r in enumerate(self.rules or ()) if isinstance(r, ObjectRule)]
+        objects = plan.objects
         accesses: list[Access] = [(self, 0, 0, False)]
         accesses += filter(None, [rule.attach(values[i], lane) for i, rule in objects])
         accesses += [block._access(True) for block in self.indirect_svm]
@@ -212,10 +214,10 @@ class KernelState(Resident):
 
     def _has_svm_in_the_way(self, values: tuple[object, ...], indirect: list[CData]) -> bool:
         """On NVIDIA's driver nothing makes a kernel forget an SVM address, not even its end."""
-        return self._last_indirect not in ([], indirect) or any(
-            isinstance(rule, PointerRule) and type(rule.last) is tuple and type(value) is bytes
-            for rule, value in zip(self.rules or (), values, strict=True)
-        )
+        for rule, value in zip(self.rules or (), values, strict=True):
+            if type(rule.last) is tuple and type(value) is bytes and isinstance(rule, PointerRule):
+                return True
+        return self._last_indirect not in ([], indirect)
 
     def _replace_launcher(self) -> None:
         old = self.launcher

@@ -25,17 +25,23 @@ struct launch {
 struct python python;
 
 /* What programs/kernel.py hands over, and the functions that the two methods fall back on. */
-static PyObject *scope_stack, *outermost_scope, *choose_lane, *make_event, *checked[2];
+static PyObject *integers, *scope_stack, *outermost_scope, *choose_lane, *make_event, *checked[2];
+
+static int read_size(PyObject *value, size_t *size) {
+    if (PyLong_CheckExact(value)) return (*size = PyLong_AsSize_t(value)) != (size_t)-1;
+    if (PySet_Contains(integers, (PyObject *)Py_TYPE(value)) != 1) return 0;
+    Py_ssize_t number = PyNumber_AsSsize_t(value, PyExc_OverflowError);
+    *size = (size_t)number;
+    return number >= 0;
+}
 
 /* The number of dimensions, or 0 unless `value` is a size or a tuple of up to three. */
 static cl_uint read_sizes(PyObject *value, size_t *sizes) {
     int is_tuple = PyTuple_CheckExact(value);
     Py_ssize_t count = is_tuple ? Py_SIZE(value) : 1;
     if (count > 3) return 0;
-    for (Py_ssize_t i = 0; i < count; i++) {
-        PyObject *size = is_tuple ? PyTuple_GetItem(value, i) : value;
-        if (!PyLong_CheckExact(size) || (sizes[i] = PyLong_AsSize_t(size)) == (size_t)-1) return 0;
-    }
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!read_size(is_tuple ? PyTuple_GetItem(value, i) : value, sizes + i)) return 0;
     return (cl_uint)count;
 }
 
@@ -204,8 +210,8 @@ static int learn_layout(PyObject *classes) {
 /* Puts the two methods in front of the class's own. `docs` are bytes that must stay alive. */
 static PyObject *accelerate(PyObject *module, PyObject *given) {
     PyObject *class, *docs[2], *classes;
-    if (!PyArg_ParseTuple(given, "O!(SS)OOOOO", &PyType_Type, &class, docs, docs + 1, &classes,
-                          &scope_stack, &outermost_scope, &choose_lane, &make_event) ||
+    if (!PyArg_ParseTuple(given, "O!(SS)OOOOOO", &PyType_Type, &class, docs, docs + 1, &classes,
+                          &integers, &scope_stack, &outermost_scope, &choose_lane, &make_event) ||
         !learn_layout(classes))
         return NULL;
     Py_INCREF(given);
@@ -222,7 +228,7 @@ static PyObject *accelerate(PyObject *module, PyObject *given) {
 
 /* The same attempt for a launch whose wait list Python has resolved, under the lock. */
 static PyObject *launch_after(PyObject *module, PyObject *const *given, Py_ssize_t count) {
-    enum { WRAPPER, LANE, WAITS, WANTS_EVENT, LOCAL_SIZE, OFFSET, GLOBAL_SIZE, ARGUMENTS };
+    enum { WRAPPER, LANE, WAITS, WANTS_EVENT, GLOBAL_SIZE, LOCAL_SIZE, OFFSET, ARGUMENTS };
     if (count < ARGUMENTS) return PyErr_Format(PyExc_TypeError, "too few arguments");
     struct launch l = {given[GLOBAL_SIZE], given[LOCAL_SIZE], given[OFFSET], given[WAITS],
                        given + ARGUMENTS, count - ARGUMENTS, given[WANTS_EVENT] == Py_True};

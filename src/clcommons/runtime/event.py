@@ -270,7 +270,7 @@ def event_list(wait_for: WaitFor) -> list[Event[Any]]:
     """What `wait_for=` means. Call it outside the lock, as it may run a user's generator."""
     if wait_for is None or (type(wait_for) is tuple and not wait_for):
         return []
-    events = list(wait_for) if isinstance(wait_for, Iterable) else [wait_for]
+    events = list(wait_for) if hasattr(wait_for, "__iter__") else [wait_for]
     for event in events:
         if not isinstance(event, Event):
             raise TypeError(f"wait_for takes events, not {kind_of(event)}")

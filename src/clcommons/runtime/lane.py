@@ -64,7 +64,7 @@ class Lane(Resource):
 
     __slots__ = (
         "_timed", "backlog", "busy", "closed", "device", "direct", "has_timers", "in_order",
-        "is_shared", "locking", "ordering", "properties", "site",
+        "is_on_device", "is_shared", "locking", "ordering", "properties", "site",
     )  # fmt: skip
     retain_call = lib.clRetainCommandQueue
     release_call = lib.clReleaseCommandQueue
@@ -76,6 +76,7 @@ class Lane(Resource):
         self.locking = self.lock.acquire, self.lock.release  # for the C launch
         self.properties = QueueProperties(properties)
         self.in_order = QueueProperties.OUT_OF_ORDER_EXEC_MODE_ENABLE not in self.properties
+        self.is_on_device = QueueProperties.ON_DEVICE in self.properties
         self.has_timers = QueueProperties.PROFILING_ENABLE in self.properties
         self.busy: Any = False
         self.closed = self.is_shared = False
@@ -103,7 +104,7 @@ class Lane(Resource):
                 raise error_for(lib.CLC_FORKED, "fork", "a command")
             if self.closed:
                 raise ReleasedError("the Queue has been released")
-            if QueueProperties.ON_DEVICE in self.properties:
+            if self.is_on_device:
                 raise ValueError("an on-device queue takes commands from kernels, not the host")
             if self.backlog.lost_plain_verb:
                 self._clear_failure()
@@ -341,8 +342,7 @@ class Lane(Resource):
         self.forget()
         self.note_idle()
         queues = [] if self._timed is None else [self._timed]
-        is_on_host = QueueProperties.ON_DEVICE not in self.properties
-        if self.site.platform.name == INTEL_CPU and is_on_host and not self.in_order:
+        if self.site.platform.name == INTEL_CPU and not (self.is_on_device or self.in_order):
             workers.reaper.post(functools.partial(workers.run_or_warn, _outwait, self.handle))
         else:
             queues.append(self.handle)

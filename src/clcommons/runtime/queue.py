@@ -28,7 +28,7 @@ _OPTIONS = {
 
 
 def _size_of(queue: "Queue") -> int:
-    if QueueProperties.ON_DEVICE not in queue._resource.properties:
+    if not queue._resource.is_on_device:
         raise UnsupportedError("only an on-device queue has a size")
     return UINT.ask(queue._getter, queue._resource.handle, lib.CL_QUEUE_SIZE)
 
@@ -144,7 +144,7 @@ class Queue(Inhabitant[Lane]):
         """Make this on-device queue the one that `get_default_queue()` gives kernels."""
         with self._resource.lock:
             lane = self._live()
-            if QueueProperties.ON_DEVICE not in lane.properties:
+            if not lane.is_on_device:
                 raise ValueError("only an on-device queue can be a device's default")
             require(lane.site, (2, 1), "replacing the default on-device queue")
             call(lib.clSetDefaultDeviceCommandQueue, lane.site.handle, lane.device, lane.handle)
