@@ -15,7 +15,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from support import KERNELS, require, settle
+from support import KERNELS, settle
 
 import clcommons as cl
 from clcommons.memory import mapping, transfer
@@ -184,10 +184,10 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("routes", ["for small arrays", "for large arrays"])
-def test_random_programs(layer, device, shared_context, monkeypatch, routes):
+def test_random_programs(layer, device, monkeypatch, routes):
     if routes == "for large arrays":
-        require(shared_context._resource.discrete, "a link, over which large arrays are staged")
         row = device.mem_base_addr_align // 8
+        monkeypatch.setattr(transfer, "_AT_ONCE_LIMIT", row)
         monkeypatch.setattr(mapping, "_PIN_ABOVE", row)
         monkeypatch.setattr(transfer, "NON_BLOCKING_LIMIT", row)
         monkeypatch.setattr(transfer, "BOUNCE_LIMIT", (row, row))

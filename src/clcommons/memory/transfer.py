@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from clcommons.conversion import Array
 from clcommons.enums import CommandType
 from clcommons.errors import Error
-from clcommons.memory import staging
+from clcommons.memory import shares, staging
 from clcommons.memory.commands import NON_BLOCKING_LIMIT
 from clcommons.memory.layout import Layout
 from clcommons.memory.pinning import PinnedBlock, is_pinned, pinned_block
@@ -68,13 +68,19 @@ def is_settled(storage: Storage, lane: Lane) -> bool:
     return storage.site.coherent and storage.host is not None and _is_idle(storage, lane)
 
 
+def _in_reach(storage: Storage, layout: Layout) -> Array | None:
+    """The bytes of `layout`, if the host can simply copy them."""
+    if storage.site.coherent and layout.contiguous and storage.mirror is None:
+        return None if storage.host is None else storage.host[layout.offset : layout.stop]
+    return None
+
+
 def at_once(storage: Storage, layout: Layout, host: Array, upward: bool, lane: Lane) -> bool:
     """Make a short transfer that follows nothing, under the lock and without an event."""
     site, nbytes = storage.site, layout.nbytes
     if not 0 < nbytes <= _AT_ONCE_LIMIT or not _is_idle(storage, lane):
         return False
-    if site.coherent and storage.host is not None and layout.contiguous:
-        there = ffi.from_buffer(storage.host) + layout.offset
+    if (there := _in_reach(storage, layout)) is not None:
         ffi.memmove(*((there, host) if upward else (host, there)), nbytes)
     elif not site.discrete or _can_stage(storage, layout, upward, lane):
         return False
@@ -100,6 +106,12 @@ def run(memory: "DeviceArray", host: Array, upward: bool, lane: Lane, events: An
         if not events and at_once(storage, layout, host, upward, lane):
             return
     label = label_of(storage, layout, upward)
+    if layout.nbytes > _AT_ONCE_LIMIT and not lane.is_timed:
+        with memory._held():
+            if (there := _in_reach(storage, layout)) is not None:
+                _await_turn(memory, upward, lane, events)
+                shares.copy(*((there, host) if upward else (host, there)))
+                return
     if storage.site.discrete and not is_pinned(host, storage.site):
         if layout.contiguous and layout.nbytes <= BOUNCE_LIMIT[upward]:
             _bounce(memory, host, upward, lane, events, label)
