@@ -40,7 +40,7 @@ def test_new_process_to_first_result(compare, benchmark, queue):
         )
 
     rivals = {"PyOpenCL": process(THEIRS), "numpy": process("import numpy")}
-    compare("New process to first result, above `import numpy`", process(OURS), rivals, rounds=9)
+    compare("New process to first result, above `import numpy`", process(OURS), rivals, rounds=31)
     seconds = benchmark.extra_info["seconds"]
     baseline = seconds.pop("numpy")
     seconds.update({name: taken - baseline for name, taken in seconds.items()})
