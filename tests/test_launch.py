@@ -180,6 +180,21 @@ def test_the_c_launch_converts_as_the_checked_one(queue, kernels, name, value):
         assert outcome(kernel, dtype, value, queue) == outcome(kernel, dtype, value, unseen)
 
 
+@pytest.mark.parametrize(("name", "shape"), [("float", ()), ("float2", 2)])
+def test_an_integer_passed_as_a_float_keeps_its_bits(kernels, name, shape):
+    bits = np.full(shape, -5_000_000, np.int32)  # a signalling NaN
+    kernel = kernels[f"put_{name}"]
+    for _ in range(3):
+        with cl.Buffer(1, getattr(cl.dtypes, name)) as out:
+            kernel(1, out, bits.view(np.float32)[()])
+            assert out.read()[0].tobytes() == bits.tobytes()
+
+
+def test_a_large_integer_is_rounded_once(kernels):
+    just_past_halfway = np.int64(2**60 + 2**36 + 1)
+    assert put(kernels["put_float"], "f4", just_past_halfway) == 2**60 + 2**37
+
+
 def test_complex_numbers_are_2_vectors(kernels):
     assert put(kernels["put_float2"], "c8", 1 + 2j) == 1 + 2j
     assert put(kernels["put_float2"], "c8", np.complex64(3j)) == 3j
@@ -187,7 +202,8 @@ def test_complex_numbers_are_2_vectors(kernels):
 
 def test_structs_by_value_and_by_pointer(kernels):
     record = np.array((7, [(1, (2, 3, 4)), (5, (6, 7, 8))], 2**40), OUTER)
-    assert put(kernels["put_outer"], OUTER, record) == record
+    for spelling in (record, record.reshape(1), record[()]):
+        assert put(kernels["put_outer"], OUTER, spelling) == record
     tight = cl.dtypes.from_bytes(cl.dtypes.to_bytes([1, -2, 0.5], TIGHT), TIGHT)[0]
     assert put(kernels["put_packed_char_int_float"], TIGHT, tight).tolist() == (1, -2, 0.5)
     assert put(kernels["put_pair"], "i4,f4", np.array((1, 2), "i4,f4")).tolist() == (1, 2)

@@ -104,6 +104,7 @@ class ValueRule(Rule):
         kind = element.scalar.kind if element.name and element.scalar != np.float16 else "r"
         super().__init__(what, element, kind)
         self._scalar = element.scalar if element.name and element.lanes == 1 else None
+        self._vector_shape = (element.lanes,) if element.name and element.lanes > 1 else None
 
     def check(self, value: Any) -> bytes:
         element = self.element
@@ -130,7 +131,7 @@ class ValueRule(Rule):
 
     def renew(self, value: Any, lane: Lane) -> object:
         kind = type(value)
-        if kind is np.ndarray and value.shape == (self.element.lanes,) and self._scalar is None:
+        if kind is np.ndarray and value.shape == self._vector_shape:
             return tuple(value.tolist()) if value.dtype.kind in "iuf" else value
         if kind is list:
             return tuple(value)

@@ -26,11 +26,19 @@ static int is_number_for(PyObject *value, PyObject *rule, const struct form *for
            PySet_Contains(FIELD(rule, Rule, numbers), (PyObject *)Py_TYPE(value)) == 1;
 }
 
+/* The way through a double can change a NaN's payload, and round a large integer twice. */
+static int narrows_to_float(PyObject *value, double wide) {
+    uint64_t bits;
+    memcpy(&bits, &wide, sizeof bits);
+    if (!isfinite(wide)) return !(bits << 13);
+    return fabs(wide) < 0x1p53 || (fabs(wide) <= FLT_MAX && !PyIndex_Check(value));
+}
+
 static int pack_number(PyObject *value, const struct form *form, char *out) {
     if (form->kind == 'f') {
         double wide = PyFloat_AsDouble(value);
         if (wide == -1 && PyErr_Occurred()) return 0;
-        if (form->width == 4 && isfinite(wide) && fabs(wide) > FLT_MAX) return 0;
+        if (form->width == 4 && !narrows_to_float(value, wide)) return 0;
         if (form->width == 4) *(float *)out = (float)wide;
         else *(double *)out = wide;
         return 1;
