@@ -75,6 +75,17 @@ def test_exit_is_clean_and_prompt(case):
     assert output_of(f"{SET_UP}{PENDING[case]}\n        print('bye')", timeout=30) == "bye"
 
 
+def test_a_finaliser_can_save_a_large_buffer_at_exit():
+    script = """
+        class Saver:
+            def __del__(self):
+                print(self.big.read(queue=self.queue).min())
+        saver = Saver()
+        saver.big, saver.queue = cl.wrap(np.full(1 << 25, 3, "u1")), queue
+    """
+    assert output_of(SET_UP + script, timeout=30) == "3"
+
+
 WAITS = ["queue.finish()", "event.wait()", "x.read()", "big.read()", "big.write(data)", "x.mmap()"]
 
 

@@ -5,7 +5,7 @@ import collections
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ MAX_THREADS = 8
 MIN_SHARE = MIB  # what is worth waking a thread for
 MAX_SHARE = 16 * MIB  # between looks for Ctrl-C
 
+T = TypeVar("T")
 Mover: TypeAlias = Callable[[int, int], int | None]
 """Moves the bytes at an offset and of a size, without the GIL. It may return an error's code."""
 
@@ -33,25 +34,34 @@ def share_of(nbytes: int, threads: int) -> int:
 
 
 def move(nbytes: int, movers: Sequence[Mover]) -> int:
-    """Give each mover a thread, and shares until none is left or one fails. Return its code."""
+    """Give each mover a thread, and shares until none is left or one fails. Return its code.
+
+    A helper may come late or, at exit, never. So only those at work are waited for.
+    """
     share = share_of(nbytes, len(movers))
-    starts = collections.deque(range(0, nbytes, share))
+    starts, unused = collections.deque(range(0, nbytes, share)), collections.deque(movers)
+    at_work = [_thread.allocate_lock() for _ in movers[1:]]
     failures: list[int] = []
 
-    def work(mover: Mover) -> None:
-        for start in _taken_from(starts):
-            if status := mover(start, min(share, nbytes - start)):
-                failures.append(status)
-                starts.clear()
+    def work() -> None:
+        for mover in _taken_from(unused):
+            for start in _taken_from(starts):
+                if status := mover(start, min(share, nbytes - start)):
+                    failures.append(status)
+                    starts.clear()
 
-    under_way: list[_thread.LockType] = []
+    def help_out(lock: _thread.LockType) -> None:
+        with lock:
+            work()
+
     try:
-        for helper, mover in zip(_helpers, movers[1:], strict=False):
-            under_way.append(helper.start(functools.partial(work, mover)))
-        work(movers[0])
+        for helper, lock in zip(_helpers, at_work, strict=False):
+            helper.post(functools.partial(help_out, lock))
+        work()
     finally:
         starts.clear()
-        _join(under_way)
+        unused.clear()
+        _join(at_work)
     return failures[0] if failures else 0
 
 
@@ -65,20 +75,20 @@ def copy(target: Array, source: Array) -> None:
     move(source.size, [mover] * threads_for(source.size))
 
 
-def _taken_from(starts: collections.deque[int]) -> Iterator[int]:
+def _taken_from(items: collections.deque[T]) -> Iterator[T]:
     while True:
         try:
-            yield starts.popleft()
+            yield items.popleft()
         except IndexError:
             return
 
 
-def _join(under_way: list[_thread.LockType]) -> None:
+def _join(at_work: list[_thread.LockType]) -> None:
     """Wait out the helpers' last shares, even through Ctrl-C: they are in the caller's memory."""
     try:
-        for done in under_way:
-            with done:
+        for lock in at_work:
+            with lock:
                 pass
     except BaseException:
-        _join(under_way)
+        _join(at_work)
         raise

@@ -48,24 +48,13 @@ class Worker:
         if self._unstarted.acquire(False):
             start_thread(self._serve)
 
-    def start(self, task: Callable[[], object]) -> _thread.LockType:
-        """Post `task`, and give a lock that is taken until it has ended."""
-        done = _thread.allocate_lock()
-        done.acquire()
-
-        def run() -> None:
-            try:
-                task()
-            finally:
-                done.release()
-
-        self.post(run)
-        return done
-
     def drain(self) -> None:
         """Wait for the tasks that have been posted so far."""
         if self.unfinished:
-            self.start(lambda: None).acquire()
+            reached = _thread.allocate_lock()
+            reached.acquire()
+            self.post(reached.release)
+            reached.acquire()
 
     def _serve(self) -> None:
         while True:
