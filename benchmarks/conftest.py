@@ -16,6 +16,11 @@ import clcommons as cl
 ROWS = []
 
 
+def pytest_configure(config):
+    # NVIDIA's compiler has a remark on every kernel, which PyOpenCL passes on.
+    config.addinivalue_line("filterwarnings", "ignore::pyopencl.CompilerWarning")
+
+
 @pytest.fixture(scope="session")
 def queue():
     with cl.with_default() as queue:

@@ -74,6 +74,7 @@ def layer(tmp_path_factory):
 def _checked(layer, no_leaks, capfd):
     yield
     assert not layer.over_releases()
+    assert not layer.left_unset()
     # Oclgrind reports bad calls, bad accesses and races on stderr only.
     output, errors = capfd.readouterr()
     print(output, end="")

@@ -16,9 +16,18 @@ static struct entry *ledger[BUCKETS];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 struct clc_table driver;
-long over_releases, calls, calls_to_failure;
+long over_releases, left_unset, calls, calls_to_failure;
 cl_int failure_status;
 const char *failed_call;
+
+#define REAL(name) ((__typeof__(name) *)driver.name)
+
+static int is_unset(const void *user_event) {
+    cl_int status = CL_COMPLETE;
+    REAL(clGetEventInfo)((cl_event)user_event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof status,
+                         &status, NULL);
+    return status > CL_COMPLETE;
+}
 
 static void tally(const void *handle, long change, const char *maker) {
     if (!handle) return;
@@ -33,6 +42,7 @@ static void tally(const void *handle, long change, const char *maker) {
     struct entry *entry = *link;
     if ((entry->count += change) <= 0) {
         over_releases -= entry->count;
+        left_unset += !strcmp(entry->maker, "clCreateUserEvent") && is_unset(handle);
         *link = entry->next;
         free(entry);
     }
@@ -59,5 +69,4 @@ long held(const char **makers, long room) {
     return total;
 }
 
-#define REAL(name) ((__typeof__(name) *)driver.name)
 #include "wrapped.inc"

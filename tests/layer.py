@@ -55,10 +55,17 @@ class Layer:
         total = self._library.held(makers, ctypes.c_long(len(makers)))
         return collections.Counter(maker.decode() for maker in makers[:total])
 
+    def _take(self, name):
+        count, self._long(name).value = self._long(name).value, 0
+        return count
+
     def over_releases(self):
         """The releases of references that were not held, since the last call."""
-        count, self._long("over_releases").value = self._long("over_releases").value, 0
-        return count
+        return self._take("over_releases")
+
+    def left_unset(self):
+        """The user events that went unset, since the last call. Each would hang NVIDIA's driver."""
+        return self._take("left_unset")
 
     def calls(self):
         return self._long("calls").value

@@ -337,3 +337,25 @@ def test_a_callback_does_not_keep_an_unset_user_event():
     cl.UserEvent().add_done_callback(lambda event: heard.append(event.status))
     assert eventually(lambda: heard == [-14])
     settle()
+
+
+def test_a_user_event_whose_handle_got_out_fails_once_nobody_can_set_it():
+    with ints([0]) as x, cl.UserEvent() as gate:
+        assert gate.int_ptr
+        with x.enqueue_fill(1, wait_for=gate) as filled:
+            gate.release()
+            with pytest.raises(cl.Error, match="EVENTS_IN_WAIT_LIST"):
+                filled.wait(timeout=10)
+    settle()
+
+
+def test_a_user_event_is_left_to_another_holder_of_its_handle():
+    with ints([0]) as x, cl.UserEvent() as gate, gate.retain() as twin:
+        handle = gate.extract()
+        assert not cl.raw.lib.clRetainEvent(handle)
+        x.fill(1, wait_for=gate)
+        cl.release([gate, twin])
+        assert not cl.raw.lib.clSetUserEventStatus(handle, cl.raw.lib.CL_COMPLETE)
+        assert not cl.raw.lib.clReleaseEvent(handle)
+        assert x.read() == [1]
+    settle()

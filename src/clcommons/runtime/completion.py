@@ -1,6 +1,7 @@
 """The state behind an event: polling it, waiting for it, and settling it from the host."""
 
 import _thread
+import functools
 import math
 import sys
 import time
@@ -13,6 +14,7 @@ from clcommons.raw import lib, loader
 from clcommons.raw.calls import CData, call, create
 from clcommons.runtime import dispatcher, workers
 from clcommons.runtime.interrupts import uninterrupted
+from clcommons.runtime.query import UINT
 from clcommons.runtime.resource import Resource
 
 if TYPE_CHECKING:
@@ -139,6 +141,7 @@ class Pending(Completion):
     """
 
     _watched = False
+    _unshared_count = 1  # the driver's count with one reference of ours, and nobody else's
 
     def __init__(
         self, site: "Site", lane: "Lane | None", kind: CommandType, foreign: CData = None
@@ -162,13 +165,18 @@ class Pending(Completion):
     def resolve(self, status: int) -> None:
         """End it from the host."""
         try:
-            call(lib.clSetUserEventStatus, self.handle, status)
+            check(self._set(status), "clSetUserEventStatus")
         finally:
             self._settled(status)
 
+    def _set(self, status: int) -> int:
+        """Try twice: NVIDIA's driver hangs in the release of a context with an unset user event."""
+        attempt = functools.partial(lib.clSetUserEventStatus, self.handle, status)
+        return int(attempt() and attempt())
+
     def _conclude(self, status: int) -> None:
         super()._conclude(status)
-        lib.clSetUserEventStatus(self.handle, status)  # only an exported stand-in is ever looked at
+        self._set(status)  # only an exported stand-in is ever looked at
 
     def _settled(self, status: int) -> None:
         self.outcome = status
@@ -230,18 +238,30 @@ class Pending(Completion):
         return super()._wait(max(deadline - time.monotonic(), 0))
 
     def export(self) -> None:
-        if not self.exported and self.last is not None:
-            dispatcher.watch(self)
+        if not self.exported:
+            if self.last is not None:
+                dispatcher.watch(self)
+            if self.owners:
+                self._unshared_count = self._count() - self.owners + 1
         super().export()
+
+    def _count(self) -> int:
+        return UINT.ask(lib.clGetEventInfo, self.handle, lib.CL_EVENT_REFERENCE_COUNT)
+
+    def _is_left_to_us(self) -> bool:
+        """Whether it is unset, and no other holder of its handle could set it."""
+        if self.exported:
+            return self._count() <= self._unshared_count and self.poll() > 0
+        return self.outcome is None
 
     def abandon(self) -> None:
         # Nobody can complete it now, and what waits for it would wait for ever.
-        if self.by_user and self.outcome is None and not self.exported:
+        if self.by_user and self._is_left_to_us():
             self.resolve(DEPENDENCY_FAILED)
 
     def destroy(self) -> None:
         if self.outcome is None and not self.exported:
-            lib.clSetUserEventStatus(self.handle, lib.CL_COMPLETE)  # or some drivers keep it
+            self._set(lib.CL_COMPLETE)
         super().destroy()
 
 
