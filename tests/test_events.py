@@ -110,6 +110,25 @@ def test_plain_verbs_keep_program_order(any_queue, program):
             assert y.enqueue_read().result().tolist() == [100 + step] * 8
 
 
+def test_repeated_launches_follow_their_wait_lists(any_queue, program):
+    with ints([0] * 8) as x, x.mimic() as y, cl.Queue() as other:
+        for step in range(6):
+            on = other if step == 4 else any_queue
+            first = program["slow_set"].enqueue(1, x, 8, step, rounds(0.01), queue=on)
+            second = program["copy"].enqueue(8, x, y, wait_for=first)
+            assert y.enqueue_read(wait_for=second).result().tolist() == [step] * 8
+        cl.release([first, second])
+
+
+def test_the_end_of_the_last_launch_is_not_that_of_the_queue(any_queue, program):
+    with ints([0]) as x, ints([0]) as y:
+        for step in range(3):
+            with program["slow_set"].enqueue(1, x, 1, step, rounds(0.03)) as slow:
+                program["set"].enqueue(1, y, step).wait()
+                any_queue.finish()
+                assert slow.status is cl.ExecutionStatus.COMPLETE
+
+
 @pytest.mark.parametrize("twins", [0, 1, 100])
 def test_long_runs_keep_their_order_without_a_barrier_each(any_queue, program, twins, monkeypatch):
     barriers, signature = [], ffi.typeof(lib.clEnqueueBarrierWithWaitList)

@@ -51,6 +51,17 @@ def test_reuse_waits_for_the_last_use(pool, second):
     assert pool.statistics().hits
 
 
+def test_a_repeated_launch_out_of_order_waits_for_a_block_s_last_owner(pool):
+    with cl.Program(KERNELS) as program, cl.Queue(out_of_order=True) as loose:
+        for _ in range(3):
+            with cl.Buffer(64, "i4") as old:
+                program["slow_set"].enqueue(1, old, 64, 1, rounds(0.03), queue=loose)
+            with cl.Buffer(64, "i4") as new:
+                for half in (0, 32):
+                    program["set"].enqueue(32, new, 2, offset=half, queue=loose)
+                assert new.read(queue=loose).tolist() == [2] * 64
+
+
 def test_a_block_is_kept_for_a_command_behind_a_user_event(pool):
     with cl.UserEvent() as gate, cl.Queue() as other:
         with cl.Buffer(64, "i4") as old:

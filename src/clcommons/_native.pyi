@@ -18,11 +18,12 @@ def accelerate(
 def launch_after(
     kernel: object,
     lane: object,
+    queue: int,
     waits: bytes,
     wants_event: bool,
+    global_size: object,
     local_size: object,
     offset: object,
-    global_size: object,
     /,
     *arguments: object,
 ) -> Any: ...

@@ -155,7 +155,7 @@ def _from_array(array: Any) -> Buffer:
             if events:
                 (queue or own(whole.context).queue).barrier(events).release()
         _turn_of(buffer, queue).release()
-        whole._resource.usage.owed = True
+        whole._resource.usage.owe()
         return buffer.retain()
 
 

@@ -122,27 +122,31 @@ class DeviceArray(Memory):
             raise ValueError("device memory becomes an array by a copy, or through mmap()")
         return np.asarray(self.read(), dtype)
 
-    def _check_host(self, forbidding: int) -> None:
-        if self._live().flags & forbidding:
-            verb = "read" if forbidding == NO_HOST_READ else "write"
-            raise ValueError(f"the host may not {verb} memory with the flags {self.flags.name}")
+    def _forbidden(self, verb: str) -> ValueError:
+        return ValueError(f"the host may not {verb} memory with the flags {self.flags.name}")
 
     def _read_into(self, out: Array | None) -> tuple[Array, Array]:
         """The packed array that the device fills, and the array to return."""
-        self._check_host(NO_HOST_READ)
-        layout = self._layout
+        storage, layout = self._live(), self._layout
+        if storage.flags & NO_HOST_READ:
+            raise self._forbidden("read")
         if out is None:
             out = np.empty(layout.shape, layout.dtype)
             return out, out
-        is_native = expect(out, np.ndarray, "out").dtype == layout.dtype
+        if type(out) is not np.ndarray:
+            expect(out, np.ndarray, "out")
+        is_native = out.dtype is layout.dtype or out.dtype == layout.dtype
         if not is_native and out.dtype.newbyteorder("=") != layout.dtype:
             raise TypeError(f"out has dtype {out.dtype}, and it must have dtype {layout.dtype}")
-        check_shape(out.shape, layout.shape, "out")
-        if not out.flags.writeable:
+        if out.shape != layout.shape:
+            check_shape(out.shape, layout.shape, "out")
+        flags = out.flags
+        if not flags.writeable:
             raise ValueError("out is read-only")
-        is_packed = (is_native and out.flags.c_contiguous) or not out.size
-        is_packed = is_packed and not self._resource.may_hold(out)
-        return (out if is_packed else np.empty(out.shape, layout.dtype)), out
+        is_packed = (is_native and flags.c_contiguous) or not out.size
+        if is_packed and (storage.host is None or not storage.may_hold(out)):
+            return out, out
+        return np.empty(out.shape, layout.dtype), out
 
     def read(
         self, out: Array | None = None, *, queue: Queue | None = None, wait_for: WaitFor = ()
@@ -164,10 +168,13 @@ class DeviceArray(Memory):
         return self._start_transfer(packed, False, queue, wait_for, out, then)
 
     def _data_for(self, data: object) -> Array:
-        self._check_host(NO_HOST_WRITE)
-        packed = convert(data, self._layout.dtype, "data")
-        check_shape(packed.shape, self._layout.shape, "data")
-        return packed.copy() if self._resource.may_hold(packed) else packed
+        storage, layout = self._live(), self._layout
+        if storage.flags & NO_HOST_WRITE:
+            raise self._forbidden("write")
+        packed = convert(data, layout.dtype, "data")
+        if packed.shape != layout.shape:
+            check_shape(packed.shape, layout.shape, "data")
+        return packed if storage.host is None or not storage.may_hold(packed) else packed.copy()
 
     def write(self, data: object, *, queue: Queue | None = None, wait_for: WaitFor = ()) -> None:
         """Replace the contents with host data of the same shape, or flat.
@@ -392,14 +399,14 @@ class DeviceArray(Memory):
     def _map(
         self, flags: str | MapFlags, queue: Queue | None, wait_for: WaitFor, order: int
     ) -> tuple[Mapped, Any]:
-        writes = is_for_writing(flags)
-        if writes:
-            self._check_host(NO_HOST_WRITE)
-            if self._resource.frozen:
-                raise ValueError('this Buffer shares a read-only array, so it maps only with "r"')
-        if flags not in ("w", "write", MapFlags.WRITE):
-            self._check_host(NO_HOST_READ)
-        lane, events = self._resource.site.lane(queue), event_list(wait_for)
+        writes, storage = is_for_writing(flags), self._live()
+        if writes and storage.flags & NO_HOST_WRITE:
+            raise self._forbidden("write")
+        if writes and storage.frozen:
+            raise ValueError('this Buffer shares a read-only array, so it maps only with "r"')
+        if storage.flags & NO_HOST_READ and flags not in ("w", "write", MapFlags.WRITE):
+            raise self._forbidden("read")
+        lane, events = storage.site.lane(queue), event_list(wait_for)
         with lane.lock:
             mapping = Mapping(self, writes, lane)
             array, ready = mapping.open(lane.admit(events), order)

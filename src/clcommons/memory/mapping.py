@@ -136,7 +136,7 @@ class Mapping:
             done = self._give_back(lane or self._own_lane(), waits or [], lane is not None)
             if lane is None and done is not None:
                 done.drop()
-                self.storage.usage.owed = True
+                self.storage.usage.owe()
             return done
         finally:
             self.copy = None
@@ -155,7 +155,7 @@ class Mapping:
             if self._unmap is not None:
                 return lane.submit([self._unmap], [access], waits, FREE, EVENT, _UNMAP_LABEL)
             if self.copy is not None and self.writes:
-                self.storage.usage.owed = True  # the map only read, so others may still be reading
+                self.storage.usage.owe()  # the map only read, so others may still be reading
                 is_due = not (waits or wants_event) and self.layout.nbytes <= _PIN_ABOVE
                 if is_due and transfer.at_once(self.storage, self.layout, self.copy, True, lane):
                     return None

@@ -199,7 +199,7 @@ class Storage(Resident):
             self._destroy_when_unused()
             return
         self.life += 1
-        self.usage.owed = True
+        self.usage.owe()
         try:
             if self.windows:
                 self._close_windows()

@@ -10,7 +10,8 @@ from clcommons.errors import Error
 from clcommons.memory import shares, staging
 from clcommons.memory.commands import NON_BLOCKING_LIMIT
 from clcommons.memory.layout import Layout
-from clcommons.memory.pinning import PinnedBlock, is_pinned, pinned_block
+from clcommons.memory.pinning import is_pinned, pinned_block
+from clcommons.memory.shuttle import Shuttle
 from clcommons.memory.storage import Storage
 from clcommons.raw import ffi, lib
 from clcommons.runtime import dispatcher, workers
@@ -53,19 +54,20 @@ def _submit(
     return completion
 
 
-def _is_idle(storage: Storage, lane: Lane) -> bool:
-    """Whether nothing that a transfer must follow is under way, and nobody wants to time it."""
+def _is_alone(storage: Storage, lane: Lane) -> bool:
+    """Whether a transfer has only the work of `lane` to follow, and nobody wants to time it."""
     return (
         lane.direct is not None
-        and not (lane.busy or lane.exported or lane.has_timers or storage.exported)
+        and not (lane.exported or lane.has_timers or storage.exported)
         and storage.mirror is None
-        and storage.usage.is_quiet()
+        and storage.usage.is_quiet(lane)
     )
 
 
 def is_settled(storage: Storage, lane: Lane) -> bool:
     """Whether the host may go straight to the memory of `storage`, with no command at all."""
-    return storage.site.coherent and storage.host is not None and _is_idle(storage, lane)
+    is_shared = storage.site.coherent and storage.host is not None
+    return is_shared and not lane.busy and _is_alone(storage, lane)
 
 
 def _in_reach(storage: Storage, layout: Layout) -> Array | None:
@@ -76,25 +78,25 @@ def _in_reach(storage: Storage, layout: Layout) -> Array | None:
 
 
 def at_once(storage: Storage, layout: Layout, host: Array, upward: bool, lane: Lane) -> bool:
-    """Make a short transfer that follows nothing, under the lock and without an event."""
+    """Try to make a short transfer under the lock, which spares it all bookkeeping."""
     site, nbytes = storage.site, layout.nbytes
-    if not 0 < nbytes <= _AT_ONCE_LIMIT or not _is_idle(storage, lane):
+    if not 0 < nbytes <= _AT_ONCE_LIMIT or not _is_alone(storage, lane):
         return False
-    if (there := _in_reach(storage, layout)) is not None:
+    if not site.discrete:
+        if lane.busy or (there := _in_reach(storage, layout)) is None:
+            return False
         ffi.memmove(*((there, host) if upward else (host, there)), nbytes)
-    elif not site.discrete or _can_stage(storage, layout, upward, lane):
-        return False
-    elif nbytes > BOUNCE_LIMIT[upward] or (nbytes > NON_BLOCKING_LIMIT and is_pinned(host, site)):
-        lane.run_now(storage.transfer_steps(layout, ffi.from_buffer(host), upward, True), upward)
-    else:
-        block = site.kept_objects.get("bounce") or site.keep(
-            "bounce", lambda: PinnedBlock(site, max(BOUNCE_LIMIT))
+        return True
+    if nbytes <= BOUNCE_LIMIT[upward] and (
+        nbytes <= NON_BLOCKING_LIMIT or not is_pinned(host, site)
+    ):
+        shuttle: Shuttle = site.kept_objects.get(Shuttle) or site.keep(
+            Shuttle, functools.partial(Shuttle, site, max(BOUNCE_LIMIT))
         )
-        if upward:
-            ffi.memmove(block.pointer, host, nbytes)
-        lane.run_now(storage.transfer_steps(layout, block.pointer, upward, True), upward)
-        if not upward:
-            ffi.memmove(host, block.pointer, nbytes)
+        return shuttle.carry(storage, layout, host, upward, lane)
+    if lane.busy or _can_stage(storage, layout, upward, lane):
+        return False
+    lane.run_now(storage.transfer_steps(layout, ffi.from_buffer(host), upward, True))
     return True
 
 

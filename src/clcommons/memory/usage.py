@@ -28,15 +28,21 @@ class Usage:
     """A plain verb follows other lanes' conflicting uses. An `enqueue` verb follows only debts.
 
     Debts are uses that the user cannot know of, such as those of a pooled block's previous owner.
-    Setting `owed` makes a debt of every use so far.
     """
 
-    __slots__ = ("_debts", "_uses", "owed")
+    __slots__ = ("_debts", "_has_unordered", "_owed", "_uses")
 
     def __init__(self) -> None:
         self._uses: dict[tuple[Lane, bool], Use] = {}
         self._debts: dict[Lane, set[Lane]] = {}
-        self.owed = False
+        self._owed = self._has_unordered = False
+
+    def owe(self) -> None:
+        """Make a debt of every use so far."""
+        self._owed = True
+        if self._has_unordered:  # such a lane must follow even itself
+            self._has_unordered = False
+            self.revoke()
 
     def claim(self, lane: Lane, start: int, stop: int, writes: bool, plain: bool) -> Sequence[Lane]:
         """Note a use, and name the lanes whose work so far must end before it."""
@@ -45,8 +51,8 @@ class Usage:
         if own and own.stamp and own.start <= start and stop <= own.stop and lane.in_order:
             return ()
         leaders: dict[Lane, None] = {}
-        if self.owed:
-            self.owed = False
+        if self._owed:
+            self._owed = False
             self._debts = {other: set() for other, _ in uses if other.busy}
         if self._debts:
             self._pay_debts(lane, leaders)
@@ -55,7 +61,8 @@ class Usage:
         elif start < own.start or own.stop < stop or own.followers:
             own.start, own.stop, own.followers = min(start, own.start), max(stop, own.stop), set()
         # A stamp is for the lane's whole range, so that is what must be clear of others' work.
-        is_settled = True
+        is_settled = lane.in_order or not self._debts
+        self._has_unordered |= not lane.in_order
         for key, use in list(uses.items()):
             other = key[0]
             if other is lane:

@@ -1,6 +1,6 @@
 """Kernels, and launching them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
@@ -15,7 +15,7 @@ from clcommons.programs.group_info import SubGroupInfo, WorkGroupInfo
 from clcommons.programs.kernel_table import new_kernel
 from clcommons.programs.plan import KernelState, Plan, wait_bytes
 from clcommons.programs.signature import Parameter
-from clcommons.programs.worksize import Sizes
+from clcommons.programs.worksize import Sizes, WorkSize
 from clcommons.raw import ffi, launching, lib
 from clcommons.raw.calls import CData
 from clcommons.runtime import scopes
@@ -123,8 +123,10 @@ class Kernel(Inhabitant[KernelState]):
         wait_for: WaitFor = (),
     ) -> Event[None]:
         """Launch the kernel, and return its event."""
-        made = self._launch(global_size, args, local_size, offset, queue, wait_for, FREE)
-        return cast(Event[None], made)
+        made: Event[None] = self._launch(
+            global_size, args, local_size, offset, queue, wait_for, FREE
+        )
+        return made
 
     def _lane_for(self, queue: Queue | None) -> Lane:
         return self._live().site.lane(queue)
@@ -139,24 +141,43 @@ class Kernel(Inhabitant[KernelState]):
         wait_for: WaitFor,
         order: int,
     ) -> Any:
-        """A launch that the C methods have declined: it has a wait list, or something new."""
-        lane, events = self._lane_for(queue), event_list(wait_for)
+        """A launch that the C methods have declined: it needs a wait list, or is something new."""
+        lane, events = self._live().site.lane(queue), event_list(wait_for)
         work = worksize.parse(global_size, local_size, offset)
-        if lane.direct is not None:
-            with lane.lock:
-                waits = lane.admit(events)
-                if all(map(is_issuable, waits)):
-                    listed = wait_bytes(lane.wait_list(waits)) if waits else b""
-                    launch: Any = self, lane, listed, order == FREE, *work
-                    made = launching.launch_after(*launch, *args)
-                    if made is NotImplemented and (renewed := self._live().renew(lane, args)):
-                        made = launching.launch_after(*launch, *renewed)
-                    if made is not NotImplemented:
-                        return made
+        with lane.lock:
+            made = self._launch_again(lane, lane.admit(events), order, work, args)
+        if made is not NotImplemented:
+            return made if order == FREE else made and made.release()
         values = self._checker().check(args)
         with lane.lock:
             completion = self._live().launch(lane, work, values, lane.admit(events), order)
             return completion and Event._of(completion)
+
+    def _launch_again(
+        self,
+        lane: Lane,
+        waits: list[Completion],
+        order: int,
+        work: WorkSize,
+        args: Sequence[object],
+    ) -> Any:
+        """Give the C launch a wait list, under the lock. It may still decline."""
+        if not (lane.is_clear and all(map(is_issuable, waits))):
+            return NotImplemented
+        events, ordering = lane.wait_list(waits), lane.ordering
+        if ordering is not None:
+            events += ordering.before(order, lane.exported)
+        wants_event = order == FREE or ordering is not None
+        launch: Any = self, lane, lane.address, wait_bytes(events), wants_event, *work
+        made = launching.launch_after(*launch, *args)
+        if made is NotImplemented and (renewed := self._live().renew(lane, args)):
+            made = launching.launch_after(*launch, *renewed)
+        if ordering is not None:
+            if made is NotImplemented:
+                ordering.forgo()
+            else:
+                ordering.after(order, made._resource.last)
+        return made
 
     def _checker(self) -> KernelState:
         if self._live().rules is None:
@@ -232,7 +253,9 @@ class Kernel(Inhabitant[KernelState]):
 
 
 def _event_at(lane: Lane, address: int) -> Event[None]:
-    lane.busy = handle = ffi.cast(_EVENT, address)
+    handle = ffi.cast(_EVENT, address)
+    if lane.in_order:
+        lane.busy = handle
     return object.__new__(Event)._adopt(Completion(handle, lane.site, lane))
 
 

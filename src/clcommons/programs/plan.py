@@ -32,6 +32,7 @@ from clcommons.runtime.site import Resident
 from clcommons.runtime.tickets import Ticket, admits, issue
 
 _TOO_MANY_ITEMS = (lib.CL_INVALID_WORK_GROUP_SIZE, lib.CL_OUT_OF_RESOURCES)
+_EVENTS = ffi.typeof("cl_event[]")
 
 
 class Plan:
@@ -130,7 +131,7 @@ class KernelState(Resident):
 
     def renew(self, lane: Lane, arguments: Sequence[object]) -> list[object] | None:
         """Try what is usually all that a declined launch needs: new tickets, or plainer values."""
-        if lane.direct is None or not admits(self.tickets, lane, None):
+        if not admits(self.tickets, lane, None):
             return None
         try:
             pairs = zip(self.rules or (), arguments, strict=True)
@@ -180,7 +181,7 @@ class KernelState(Resident):
         event = NO_EVENT if order == PLAIN else EVENT
         label = (CommandType.NDRANGE_KERNEL, self.name)
         completion = lane.submit(steps, accesses, waits, order, event, label)
-        if lane.direct is not None and not (self._is_launcher_shared or self.indirect_svm):
+        if lane.is_clear and not (self._is_launcher_shared or self.indirect_svm):
             plan = self._plan_for(lane.device)
             issue(self.tickets, Ticket(lane, None, [True], plan))
             for index, rule in objects:
@@ -253,7 +254,7 @@ class KernelState(Resident):
 
 
 def wait_bytes(events: Sequence[CData]) -> bytes:
-    return bytes(ffi.buffer(ffi.new("cl_event[]", events)))
+    return ffi.buffer(ffi.new(_EVENTS, events))[:] if events else b""
 
 
 def _allows_ragged_groups(options: str, device: Any) -> bool:

@@ -1,6 +1,19 @@
-/* One thread's share of a staged transfer: the link moves one half while the other is copied. */
+/* Transfers of ordinary memory through pinned memory, on a queue that has no other work. */
 #include <CL/clcommons.h>
 #include <string.h>
+
+cl_int clc_copy_through(cl_command_queue queue, cl_mem memory, size_t offset, size_t size,
+                        char *host, char *pinned, int upward) {
+    if (upward) memcpy(pinned, host, size);
+    /* On NVIDIA's driver this and a finish are quicker than a blocking call, or than an event. */
+    cl_int status =
+        upward ? clEnqueueWriteBuffer(queue, memory, CL_FALSE, offset, size, pinned, 0, NULL, NULL)
+               : clEnqueueReadBuffer(queue, memory, CL_FALSE, offset, size, pinned, 0, NULL, NULL);
+    if (status) return status;
+    if ((status = clFinish(queue))) clFinish(queue); /* the command must let go of `pinned` */
+    else if (!upward) memcpy(host, pinned, size);
+    return status;
+}
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 

@@ -75,8 +75,9 @@ static cl_int enqueue(PyObject *queue, cl_kernel kernel, const struct geometry *
 }
 
 /* Under the lock. Gives the Event or None, or NotImplemented if nothing was enqueued. */
-static PyObject *try_launch(PyObject *wrapper, PyObject *lane, const struct launch *l) {
-    PyObject *plan = admitted(wrapper, lane, Py_None), *queue = FIELD(lane, Lane, direct);
+static PyObject *try_launch(PyObject *wrapper, PyObject *lane, PyObject *queue,
+                            const struct launch *l) {
+    PyObject *plan = admitted(wrapper, lane, Py_None);
     struct geometry g;
     cl_event event = NULL;
     if (!plan || queue == Py_None) goto decline;
@@ -133,7 +134,8 @@ static PyObject *lock_and_try(PyObject *wrapper, PyObject *queue, const struct l
     PyObject *acquired = PyObject_CallNoArgs(PyTuple_GetItem(locking, 0));
     if (acquired) {
         PyObject *kind, *error, *trace;
-        if (!(result = try_launch(wrapper, lane, l))) PyErr_Fetch(&kind, &error, &trace);
+        result = try_launch(wrapper, lane, FIELD(lane, Lane, direct), l);
+        if (!result) PyErr_Fetch(&kind, &error, &trace);
         Py_XDECREF(PyObject_CallNoArgs(PyTuple_GetItem(locking, 1)));
         if (!result) PyErr_Restore(kind, error, trace);
         Py_DECREF(acquired);
@@ -228,11 +230,11 @@ static PyObject *accelerate(PyObject *module, PyObject *given) {
 
 /* The same attempt for a launch whose wait list Python has resolved, under the lock. */
 static PyObject *launch_after(PyObject *module, PyObject *const *given, Py_ssize_t count) {
-    enum { WRAPPER, LANE, WAITS, WANTS_EVENT, GLOBAL_SIZE, LOCAL_SIZE, OFFSET, ARGUMENTS };
+    enum { WRAPPER, LANE, QUEUE, WAITS, WANTS_EVENT, GLOBAL_SIZE, LOCAL_SIZE, OFFSET, ARGUMENTS };
     if (count < ARGUMENTS) return PyErr_Format(PyExc_TypeError, "too few arguments");
     struct launch l = {given[GLOBAL_SIZE], given[LOCAL_SIZE], given[OFFSET], given[WAITS],
                        given + ARGUMENTS, count - ARGUMENTS, given[WANTS_EVENT] == Py_True};
-    return try_launch(given[WRAPPER], given[LANE], &l);
+    return try_launch(given[WRAPPER], given[LANE], given[QUEUE], &l);
 }
 
 /* For what Python has checked. Returns the status, the refused argument or -1, and the event. */

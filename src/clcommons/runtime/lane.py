@@ -58,13 +58,15 @@ class Lane(Resource):
     """A queue. All methods but `wait_for` and `finish` are called under the lock.
 
     `busy` is false when all our commands have ended. Otherwise it is true, or the event whose end
-    will make it false. `direct` is the queue's address while launches may go straight to it.
+    will make it false. While it `is_clear`, commands may go straight to the queue, at `address`.
+    `direct` is that address if it is also in-order, so that they need no wait list.
     One that `is_shared` takes another library's commands too, and so holds back none of ours.
     """
 
     __slots__ = (
-        "_timed", "backlog", "busy", "closed", "device", "direct", "has_timers", "in_order",
-        "is_on_device", "is_shared", "locking", "ordering", "properties", "site",
+        "_timed", "address", "backlog", "busy", "closed", "device", "direct", "has_timers",
+        "in_order", "is_clear", "is_on_device", "is_shared", "locking", "ordering", "properties",
+        "site",
     )  # fmt: skip
     retain_call = lib.clRetainCommandQueue
     release_call = lib.clReleaseCommandQueue
@@ -73,6 +75,7 @@ class Lane(Resource):
         super().__init__(handle, site)
         self.site = site
         self.device = device
+        self.address = address_of(handle)
         self.locking = self.lock.acquire, self.lock.release  # for the C launch
         self.properties = QueueProperties(properties)
         self.in_order = QueueProperties.OUT_OF_ORDER_EXEC_MODE_ENABLE not in self.properties
@@ -89,9 +92,9 @@ class Lane(Resource):
 
     def refresh(self) -> None:
         backlog = self.backlog
-        is_usable = not (self.closed or loader.forked or backlog.lost_plain_verb)
-        is_direct = is_usable and self.in_order and not (observers or backlog.commands)
-        self.direct = address_of(self.handle) if is_direct else None
+        is_usable = not (self.closed or loader.forked or self.is_on_device)
+        self.is_clear = is_usable and not (observers or backlog.commands or backlog.lost_plain_verb)
+        self.direct = self.address if self.is_clear and self.in_order else None
 
     @property
     def is_timed(self) -> bool:
@@ -99,7 +102,7 @@ class Lane(Resource):
 
     def admit(self, events: Any) -> list[Completion]:
         """Check that a user's command may go here, and give the states of its wait list."""
-        if self.direct is None:
+        if not self.is_clear:
             if loader.forked:
                 raise error_for(lib.CLC_FORKED, "fork", "a command")
             if self.closed:
@@ -164,10 +167,14 @@ class Lane(Resource):
         return completion
 
     def wait_list(self, waits: list[Completion]) -> list[CData]:
+        """The events that this queue would not otherwise follow, flushed."""
+        events = []
         for wait in waits:
-            if wait.lane is not self:
-                wait.flush()
-        return [wait.last for wait in waits if wait.outcome is None]
+            if wait.outcome is None and not (wait.lane is self and self.in_order):
+                if wait.lane is not self:
+                    wait.flush()
+                events.append(wait.last)
+        return events
 
     def issue(
         self, steps: Sequence[Step], waits: list[Completion], order: int, event: int, label: Label
@@ -224,12 +231,28 @@ class Lane(Resource):
             raise error_for(status, function.__name__.removeprefix("quick_"))
         return made[0] if event else None
 
-    def run_now(self, steps: Sequence[Step], writes: bool) -> None:
-        """Run blocking steps on a lane that is idle, and so leave it idle."""
-        for step in steps:
+    def run_now(self, steps: Sequence[Step]) -> None:
+        """Run steps on a lane that is idle, and leave it idle."""
+        try:
+            for step in steps:
+                self._run(self.handle, step, (), NO_EVENT)
+        finally:
+            if status := lib.clFinish(self.handle):
+                lib.clFinish(self.handle)  # the steps must be out of the host's memory
+                raise error_for(status, "clFinish")
+
+    def run_within(self, seconds: float, steps: Sequence[Step]) -> bool:
+        """Add steps to an in-order lane, and tell whether all its work ended well in `seconds`."""
+        self.busy = True
+        for step in steps[:-1]:
             self._run(self.handle, step, (), NO_EVENT)
-        if writes:  # a blocking write may return once the driver has its own copy of the data
-            call(lib.clFinish, self.handle)
+        event = self._run(self.handle, steps[-1], (), EVENT)
+        try:
+            self.busy = bool(lib.clFlush(self.handle) or lib.clc_spin(event, seconds))
+        finally:
+            if status := lib.clReleaseEvent(event):
+                workers.warn(error_for(status, "clReleaseEvent"))
+        return not self.busy
 
     def _issue_all(
         self, queue: CData, steps: Sequence[Step], events: Sequence[CData], event: int

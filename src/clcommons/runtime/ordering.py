@@ -31,6 +31,10 @@ class Ordering:
         self._is_broken = True
         return self._fence + self._loose if order & FOLLOWS else self._fence
 
+    def forgo(self) -> None:
+        """No command has come of `before`."""
+        self._is_broken = False
+
     def after(self, order: int, event: CData) -> None:
         if lib.clRetainEvent(event):
             return
