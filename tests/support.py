@@ -52,6 +52,11 @@ def ints(values):
     return cl.wrap(values, np.int32)
 
 
+def careless():
+    """A line that every compiler warns of. Unique, since NVIDIA's own cache forgets the log."""
+    return f"global int *careless_{time.time_ns()}(global const int *p) {{ return p; }}"
+
+
 def is_simulator():
     return "Oclgrind" in cl.best_device().name
 

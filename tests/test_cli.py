@@ -2,10 +2,9 @@
 
 import json
 import re
-import time
 
 import pytest
-from support import ROOT, run_python
+from support import ROOT, careless, run_python
 
 from clcommons.cli import main
 
@@ -57,10 +56,9 @@ def test_build(capfd, tmp_path):
     assert capfd.readouterr().out == expected
 
     path = tmp_path / "k.cl"
-    careless = f"void f(long n) {{ n == {time.time_ns()}; }}"
-    path.write_text(careless + "\nkernel void k(global int *x) {\n  *x = A + B;\n}\n")
+    path.write_text(careless() + "\nkernel void k(global int *x) {\n  *x = A + B;\n}\n")
     assert main(["build", str(path), "-DA=1 + 2", "-D", "B"]) == 0
-    assert f"{path}:1:20: warning:" in capfd.readouterr().err
+    assert f"{path}:1:72: warning:" in capfd.readouterr().err
     assert main(["build", str(path), "-DA=1"]) == 1
     assert f"{path}:3:12: error:" in capfd.readouterr().err
     path.write_text("int one(void) { return 1; }")

@@ -1,11 +1,10 @@
 """Sources, includes, defines, diagnostics, binaries, SPIR-V and linking."""
 
 import struct
-import time
 
 import numpy as np
 import pytest
-from support import KERNELS, has, ints, require, settle
+from support import KERNELS, careless, has, ints, require, settle
 
 import clcommons as cl
 from clcommons.programs.signature import Parameter
@@ -170,13 +169,12 @@ def test_an_error_shows_the_file_the_line_and_the_device(tmp_path, device):
 
 
 def test_warnings_go_through_warnings_from_the_cache_too():
-    # Unique, since NVIDIA's own cache forgets the log.
-    source = f"#define VALUE 1\nvoid careless(long n) {{ n == {time.time_ns()}; }}\n{GIVE}"
+    source = f"#define VALUE 1\n{careless()}\n{GIVE}"
     for _ in range(2):
-        with pytest.warns(cl.CompilerWarning, match="<source>:2:.*unused") as caught:
+        with pytest.warns(cl.CompilerWarning, match="<source>:2:.*discards") as caught:
             program = cl.Program(source)
         assert caught[0].filename == __file__
-        assert "unused" in program.build_log
+        assert "discards" in program.build_log
         assert given_by(program) == 1
 
 

@@ -129,6 +129,12 @@ def _of_one(operation: str, stored: DType, result: DType) -> Reduction:
     return Reduction(monoid, numbers.source("x", stored), numbers.load("x", stored, monoid.dtype))
 
 
+@functools.cache
+def _sum_of(stored: DType) -> tuple[Reduction, DType]:
+    result = numbers.sum_type(numbers.check_numeric(stored, "buffer"))
+    return _of_one("add", stored, result), result
+
+
 def _as(total: Any, result: DType) -> Any:
     if total.dtype == result:
         return total
@@ -145,9 +151,8 @@ def sum(buffer: Buffer, *, queue: Queue | None = None) -> Any:
         ...     algorithms.sum(x)
         np.uint64(300)
     """
-    stored = numbers.check_numeric(check_buffer(buffer, "buffer").dtype, "buffer")
-    result = numbers.sum_type(stored)
-    return _as(_of_one("add", stored, result)(buffer, queue=queue), result)
+    reduce, result = _sum_of(check_buffer(buffer, "buffer").dtype)
+    return _as(reduce(buffer, queue=queue), result)
 
 
 def _ordered(buffer: Buffer, name: str) -> DType:
