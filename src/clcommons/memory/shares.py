@@ -13,8 +13,8 @@ from clcommons.conversion import Array
 from clcommons.runtime.workers import Worker
 
 MIB = 1 << 20
-MAX_THREADS = 8
-MIN_SHARE = MIB  # what is worth waking a thread for
+MAX_THREADS = 16
+MIN_SHARE = MIB  # what is worth waking a thread for, up to half of them
 MAX_SHARE = 16 * MIB  # between looks for Ctrl-C
 
 T = TypeVar("T")
@@ -26,7 +26,8 @@ _helpers = [Worker() for _ in range(MAX_THREADS - 1)]
 
 def threads_for(nbytes: int) -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(min(MAX_THREADS, cpus or 1, nbytes // MIN_SHARE), 1)
+    wanted = max(min(nbytes // MIN_SHARE, MAX_THREADS // 2), nbytes // (8 * MIN_SHARE), 1)
+    return min(wanted, MAX_THREADS, cpus or 1)
 
 
 def share_of(nbytes: int, threads: int) -> int:
@@ -39,7 +40,8 @@ def move(nbytes: int, movers: Sequence[Mover]) -> int:
     A helper may come late or, at exit, never. So only those at work are waited for.
     """
     share = share_of(nbytes, len(movers))
-    starts, unused = collections.deque(range(0, nbytes, share)), collections.deque(movers)
+    starts = collections.deque(range(0, nbytes, share))
+    unused = collections.deque(movers)  # emptied at the end, so that a late helper holds no array
     at_work = [_thread.allocate_lock() for _ in movers[1:]]
     failures: list[int] = []
 

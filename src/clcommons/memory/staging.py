@@ -16,7 +16,7 @@ from clcommons.raw.calls import CData
 from clcommons.runtime.lane import Lane
 from clcommons.runtime.resource import each
 
-HALF = 2 * shares.MIB  # of a block: it stays in the core's cache between the copy and the link
+HALF = 2 * shares.MIB  # of a block: more and less are both slower
 
 _one_at_a_time = _thread.allocate_lock()  # which bounds the pinned memory
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # Of a read and of a write. Between the two sizes, the driver's own copy is the quickest.
 BOUNCE_LIMIT = (1 << 20, 1 << 16)
-STAGING_FROM = (2 << 20, 8 << 20)
+STAGING_FROM = (2 << 20, 3 << 20)
 _AT_ONCE_LIMIT = 16 << 20  # under the lock, and without a look for Ctrl-C
 
 _KINDS = {
