@@ -1,5 +1,6 @@
 """Arguments and work sizes. Most launches run twice, as the second takes the C path."""
 
+import functools
 import gc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -515,3 +516,18 @@ def test_macros_do_not_mislead_the_question_about_a_typedef():
     """
     with cl.Program(source) as program:
         assert put(program["keep"], "f4", 3) == 3
+
+
+def test_every_way_to_call_a_kernel_agrees(program):
+    class Doubling(cl.Kernel):
+        def __call__(self, size, x, n):
+            super().__call__(size, x, 2 * n)
+
+    with ints([0, 0]) as x, cl.Kernel(program, "add") as add, Doubling(program, "add") as doubling:
+        for _ in range(2):
+            add(*(1, x, 1), **{"off" + "SET".lower(): 1})
+            functools.partial(add, 2, x)(10)
+            cl.Kernel.__call__(add, 1, x, 100)
+            doubling(1, x, 500)
+        assert x.read().tolist() == [2220, 22]
+        assert type(program["add"]) is type(cl.wrap(add.extract())) is cl.Kernel

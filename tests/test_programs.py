@@ -178,6 +178,22 @@ def test_warnings_go_through_warnings_from_the_cache_too():
         assert given_by(program) == 1
 
 
+@pytest.mark.parametrize("as_on_nvidia", [False, True])
+def test_the_options_for_warnings_hold_for_one_build(monkeypatch, as_on_nvidia):
+    if as_on_nvidia:
+        monkeypatch.setattr("clcommons.programs.compiler.NVIDIA", cl.current_platform().name)
+    source = f"{careless()}\n#define VALUE 1\n{GIVE}"
+    for _ in range(2):
+        with pytest.raises(cl.BuildError, match="<source>:1:.*discards"):
+            cl.Program(source, options="-Werror")
+    assert given_by(cl.Program(source, options="-w")) == 1
+    typed = "typedef struct { int n; } box; kernel void k(box b) {}"
+    with cl.Program(typed, options="-Werror") as program:
+        assert program["k"].item_sizes == (4,)  # asked by a build of our own, which is quiet
+    with pytest.warns(cl.CompilerWarning, match="discards"):
+        cl.Program(f"{careless()}\n#define VALUE 1\n{GIVE}").release()
+
+
 def test_bad_input(tmp_path):
     (tmp_path / "wide.cl").write_text(GIVE, encoding="utf-16")
     for action, error, words in [

@@ -14,7 +14,7 @@ def accelerate(
     choose_lane: Callable[[Any, Any], object],
     make_event: Callable[[Any, int], object],
     /,
-) -> None: ...
+) -> type: ...
 def launch_after(
     kernel: object,
     lane: object,

@@ -65,8 +65,12 @@ def announce(state: ProgramState, log: str) -> None:
     """Note that the source has compiled, and pass on the compiler's warnings."""
     state.log = log  # read once, since NVIDIA's driver does not keep it
     state.units = [] if state.source is None else [Unit(state.source, state.options)]
-    if remarks := explain(log, state.source, "warning"):
+    remarks = explain(log, state.source, "warning")
+    if remarks and "-w" not in (words := compiler.words_of(state.options)):
         message = f"the compiler for {compiler.device_names(state.site)} warns:\n{remarks}"
+        if "-Werror" in words:
+            status = lib.CL_BUILD_PROGRAM_FAILURE
+            raise BuildError(f"-Werror is set, and {message}", status, "clBuildProgram", log)
         warnings.warn(message, CompilerWarning, stacklevel=depth_inside() + 1)
 
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import hashlib
+import re
+import time
 from collections.abc import Sequence
 
 from clcommons.errors import BuildError, Error, UnsupportedError, check
@@ -9,7 +11,7 @@ from clcommons.programs.diagnostics import explain
 from clcommons.programs.source import Source
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, call, create
-from clcommons.runtime.platform import POCL
+from clcommons.runtime.platform import NVIDIA, POCL
 from clcommons.runtime.query import SIZES, TEXT
 from clcommons.runtime.site import Site
 
@@ -75,7 +77,17 @@ def _check(
     )
 
 
+def words_of(options: str) -> list[str]:
+    return re.findall(r'(?:"[^"]*"|\S)+', options)
+
+
 def _passed(site: Site, options: str, source: Source | None, signatures: bool = True) -> bytes:
+    if site.platform.name == NVIDIA:
+        # These two would hold for every later build in the process, so building.py acts on them.
+        words = words_of(options)
+        options = " ".join([word for word in words if word not in ("-w", "-Werror")])
+        if "-Werror" in words:  # its own cache drops the warnings of a build that it has seen
+            options += f" -DCLCOMMONS_BUILD={time.time_ns()}"
     if source is not None and site.platform.name == POCL:
         # Its own cache would give the log of another text that preprocesses alike.
         digest = hashlib.sha256(source.text.encode(errors="replace")).hexdigest()

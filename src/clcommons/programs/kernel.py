@@ -1,7 +1,7 @@
 """Kernels, and launching them."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -36,6 +36,7 @@ from clcommons.runtime.tickets import Ticket
 if TYPE_CHECKING:
     from clcommons.programs.program import Program
 
+T = TypeVar("T")
 _EVENT = ffi.typeof("cl_event")
 
 
@@ -43,6 +44,39 @@ def _program_of(kernel: "Kernel") -> "Program":
     return cast("Program", KINDS["cl_program"]._wrap_resource(kernel._resource.parent))
 
 
+def _event_at(lane: Lane, address: int) -> Event[None]:
+    handle = ffi.cast(_EVENT, address)
+    if lane.in_order:
+        lane.busy = handle
+    return object.__new__(Event)._adopt(Completion(handle, lane.site, lane))
+
+
+def _c_doc(method: Callable[..., object]) -> bytes:
+    options = "local_size=None, offset=None, queue=None, wait_for=()"
+    return (
+        f"{method.__name__}($self, global_size, *args, {options})\n--\n\n{method.__doc__}".encode()
+    )
+
+
+def _accelerated(checked: T) -> T:
+    """The class, under the subclass of raw/launch.c that stands for it."""
+    base: Any = checked
+    quick: Any = launching.accelerate(
+        base,
+        (_c_doc(base.__call__), _c_doc(base.enqueue)),
+        {c.__name__: c for c in (Handle, Resource, Lane, scopes.Scope, Ticket, Plan, Rule, Local)},
+        INTEGERS,
+        scopes.stack.get,
+        scopes.outermost,
+        base._lane_for,
+        _event_at,
+    )
+    quick.__doc__ = base.__doc__
+    KINDS[base._c_type] = quick
+    return cast(T, quick)
+
+
+@_accelerated
 class Kernel(Inhabitant[KernelState]):
     """A function of a program. Call it to launch it. Threads may share it.
 
@@ -250,32 +284,6 @@ class Kernel(Inhabitant[KernelState]):
 
     def _describe(self) -> str:
         return self._resource.signature
-
-
-def _event_at(lane: Lane, address: int) -> Event[None]:
-    handle = ffi.cast(_EVENT, address)
-    if lane.in_order:
-        lane.busy = handle
-    return object.__new__(Event)._adopt(Completion(handle, lane.site, lane))
-
-
-def _c_doc(method: Callable[..., object]) -> bytes:
-    options = "local_size=None, offset=None, queue=None, wait_for=()"
-    return (
-        f"{method.__name__}($self, global_size, *args, {options})\n--\n\n{method.__doc__}".encode()
-    )
-
-
-launching.accelerate(
-    Kernel,
-    (_c_doc(Kernel.__call__), _c_doc(Kernel.enqueue)),
-    {c.__name__: c for c in (Handle, Resource, Lane, scopes.Scope, Ticket, Plan, Rule, Local)},
-    INTEGERS,
-    scopes.stack.get,
-    scopes.outermost,
-    Kernel._lane_for,
-    _event_at,
-)
 
 
 class BoundKernel:

@@ -23,6 +23,7 @@ _SAMPLE_BYTES = 4096  # a larger record is checked by its size alone
 _STRIDE = _HEADER.size + _SAMPLE_BYTES
 _BUILT_IN = ["", *dtypes.BUILT_IN]
 _EXTENSIONS = {"half": "cl_khr_fp16", "double": "cl_khr_fp64"}
+_QUIET = '# 1 "probe" 3\n'  # as a system header, of which the compiler says nothing
 
 
 def _which_built_in(name: str) -> str:
@@ -79,8 +80,8 @@ def _run(site: Site, units: Sequence[Unit], appendix: str, nbytes: int) -> bytes
         translate = compiler.build if len(units) == 1 else compiler.compile_only
         for source, options in units:
             text = source.text + ("" if parts else _without_macros(source.text, options, appendix))
-            parts.append(own(compiler.from_text(site, text), lib.clReleaseProgram))
-            translate(site, parts[-1], f"{options} -w", None, False)
+            parts.append(own(compiler.from_text(site, _QUIET + text), lib.clReleaseProgram))
+            translate(site, parts[-1], options, None, False)
         is_whole = len(parts) == 1
         program = (
             parts[0] if is_whole else own(compiler.link(site, parts, ""), lib.clReleaseProgram)

@@ -186,10 +186,31 @@ static PyObject *twin(PyObject *self, PyObject *const *given, Py_ssize_t count, 
     return method(self, given, count, names, 1);
 }
 
+/* Calling a kernel. Python's own way to a `__call__` would cost as much as all the checks. These
+ * two constants joined the limited API in 3.12, with the values that 3.11 has too. */
+#define HAS_VECTORCALL (1UL << 11)
+#define COUNT_MASK (SIZE_MAX >> 1)
+
+static Py_ssize_t vectorcall_offset;
+
+static PyObject *vectorcall(PyObject *self, PyObject *const *given, size_t count, PyObject *names) {
+    return method(self, given, (Py_ssize_t)(count & COUNT_MASK), names, 0);
+}
+
+/* Python comes here while a kernel has no pointer to the function above. */
+static PyObject *first_call(PyObject *self, PyObject *positional, PyObject *named) {
+    *(void **)((char *)self + vectorcall_offset) = (void *)vectorcall;
+    PyObject *bound = PyObject_GetAttrString(self, "__call__");
+    PyObject *result = bound ? PyObject_Call(bound, positional, named) : NULL;
+    Py_XDECREF(bound);
+    return result;
+}
+
 #define FUNCTION(function) (PyCFunction)(void (*)(void))function
 static PyMethodDef methods[] = {
-    {"__call__", FUNCTION(plain), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"__call__", FUNCTION(plain), METH_FASTCALL | METH_KEYWORDS | METH_COEXIST, NULL},
     {"enqueue", FUNCTION(twin), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {NULL, NULL, 0, NULL},
 };
 
 /* Sets `offset` to that of one of the class's own __slots__. */
@@ -209,7 +230,20 @@ static int learn_layout(PyObject *classes) {
            INTERN(local_size) && INTERN(offset) && INTERN(queue);
 }
 
-/* Puts the two methods in front of the class's own. `docs` are bytes that must stay alive. */
+static PyObject *subclass_of(PyObject *class) {
+    PyObject *size = PyObject_GetAttrString(class, "__basicsize__");
+    if (!size) return NULL;
+    vectorcall_offset = PyLong_AsSsize_t(size);
+    Py_DECREF(size);
+    PyMemberDef members[] = {{"__vectorcalloffset__", T_PYSSIZET, vectorcall_offset, READONLY}, {0}};
+    PyType_Slot slots[] = {
+        {Py_tp_call, (void *)first_call}, {Py_tp_methods, methods}, {Py_tp_members, members}, {0}};
+    PyType_Spec spec = {"clcommons.programs.kernel.Kernel", (int)(vectorcall_offset + sizeof(void *)),
+                        0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | HAS_VECTORCALL, slots};
+    return PyType_FromSpecWithBases(&spec, class);
+}
+
+/* A subclass whose two methods try the launch here first. `docs` are bytes that must stay alive. */
 static PyObject *accelerate(PyObject *module, PyObject *given) {
     PyObject *class, *docs[2], *classes;
     if (!PyArg_ParseTuple(given, "O!(SS)OOOOOO", &PyType_Type, &class, docs, docs + 1, &classes,
@@ -220,12 +254,8 @@ static PyObject *accelerate(PyObject *module, PyObject *given) {
     for (int i = 0; i < 2; i++) {
         methods[i].ml_doc = PyBytes_AsString(docs[i]);
         if (!(checked[i] = PyObject_GetAttrString(class, methods[i].ml_name))) return NULL;
-        PyObject *descriptor = PyDescr_NewMethod((PyTypeObject *)class, &methods[i]);
-        int failed = !descriptor || PyObject_SetAttrString(class, methods[i].ml_name, descriptor);
-        Py_XDECREF(descriptor);
-        if (failed) return NULL;
     }
-    Py_RETURN_NONE;
+    return subclass_of(class);
 }
 
 /* The same attempt for a launch whose wait list Python has resolved, under the lock. */

@@ -10,6 +10,7 @@ from clcommons.runtime.query import NAME_VERSIONS, TEXT, ULONG, VERSION, WORDS, 
 # The names of the platforms whose quirks need a route of their own.
 POCL = "Portable Computing Language"
 INTEL_CPU = "Intel(R) OpenCL"
+NVIDIA = "NVIDIA CUDA"
 
 
 class Platform(Hardware):
