@@ -43,6 +43,16 @@ def test_a_kernel_outlives_its_collected_program():
         assert x.read() == [2]
 
 
+@pytest.mark.parametrize("source", ["int one(void) { return 1; }", "/* nothing */"])
+def test_a_program_without_kernels(source):
+    for _ in range(2):  # built, and from the cache
+        with cl.Program(source) as program:
+            assert (list(program), program.info().get("kernel_names", ())) == ([], ())
+            assert "no kernels" in repr(program)
+            with pytest.raises(KeyError, match="there are: none"):
+                program["one"]
+
+
 def test_several_sources_make_one_program():
     assert given_by(cl.Program(["#define VALUE 4 // no line end", GIVE])) == 4
 
@@ -222,7 +232,9 @@ def test_building_later_and_again(capfd):
             program["give"]
         with pytest.raises(cl.BuildError):
             program.build()
-        assert "VALUE" in program.build_log
+        assert ("VALUE" in program.build_log, "not built" in repr(program)) == (True, True)
+        with pytest.raises(cl.Error, match="has not been built"):
+            program["give"]
         identity = hash(program)
         first = program.build("-DVALUE=1")["give"]
         second = program.build(["-DVALUE=2"])["give"]

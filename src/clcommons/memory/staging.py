@@ -1,7 +1,7 @@
 """Large transfers between ordinary arrays and a discrete GPU.
 
 The driver would copy through its own pinned memory on one thread, at a fraction of the link's rate.
-Here several threads each feed the link through a small pinned block and a queue of their own.
+Here several threads each feed the link through a small pinned block of their own.
 """
 
 import _thread
@@ -16,7 +16,8 @@ from clcommons.raw.calls import CData
 from clcommons.runtime.lane import Lane
 from clcommons.runtime.resource import each
 
-HALF = 2 * shares.MIB  # of a block: more and less are both slower
+HALF = 3 * shares.MIB  # of a block: more and less are both slower
+_QUEUES = 2  # enough to keep the link busy
 
 _one_at_a_time = _thread.allocate_lock()  # which bounds the pinned memory
 
@@ -46,7 +47,7 @@ def _attempt(lane: Lane, memory: CData, offset: int, host: Array, upward: bool) 
     try:
         with site.lock:
             for number in range(threads):
-                queue = site.own_lane(("staging", number), lane.device).handle
+                queue = site.own_lane(("staging", number % _QUEUES), lane.device).handle
                 blocks.append(pinned_block(site, 2 * HALF))
                 blocks[-1].hold()
                 movers.append(functools.partial(mover, queue, blocks[-1]))

@@ -1,22 +1,34 @@
 """Finding and making the kernels of a built program."""
 
 from clcommons.checks import expect
-from clcommons.enums import BinaryType
+from clcommons.enums import BinaryType, BuildStatus
 from clcommons.errors import Error, UnsupportedError
 from clcommons.programs.plan import KernelState
 from clcommons.programs.state import ProgramState
 from clcommons.raw import lib
 from clcommons.raw.calls import call, create
-from clcommons.runtime.query import NAMES, UINT
+from clcommons.runtime.query import NAMES, SIZE, UINT
+
+
+def is_built(program: ProgramState) -> bool:
+    subject = lib.clGetProgramBuildInfo, program.handle, next(iter(program.site.devices))
+    return (
+        UINT.ask(*subject, lib.CL_PROGRAM_BUILD_STATUS) == BuildStatus.SUCCESS
+        and UINT.ask(*subject, lib.CL_PROGRAM_BINARY_TYPE) == BinaryType.EXECUTABLE
+    )
+
+
+def ask_names(program: ProgramState) -> tuple[str, ...]:
+    if not SIZE.ask(lib.clGetProgramInfo, program.handle, lib.CL_PROGRAM_NUM_KERNELS):
+        return ()  # NVIDIA's driver crashes in listing none
+    return NAMES.ask(lib.clGetProgramInfo, program.handle, lib.CL_PROGRAM_KERNEL_NAMES)
 
 
 def kernel_names(program: ProgramState) -> tuple[str, ...]:
     try:
-        return NAMES.ask(lib.clGetProgramInfo, program.handle, lib.CL_PROGRAM_KERNEL_NAMES)
+        return ask_names(program)
     except UnsupportedError:
-        device = next(iter(program.site.devices))
-        subject = program.handle, device, lib.CL_PROGRAM_BINARY_TYPE
-        if UINT.ask(lib.clGetProgramBuildInfo, *subject) == BinaryType.EXECUTABLE:
+        if is_built(program):
             return ()  # Intel's driver will not list none
         message = "this Program has not been built: call build(), or link it"
         raise Error(message, lib.CL_INVALID_PROGRAM_EXECUTABLE, "clGetProgramInfo") from None

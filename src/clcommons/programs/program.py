@@ -14,7 +14,7 @@ from clcommons.lifetime import let_release, release
 from clcommons.programs import building, cache, compiler
 from clcommons.programs import source as sources
 from clcommons.programs.kernel import Kernel
-from clcommons.programs.kernel_table import kept_kernel, kernel_names
+from clcommons.programs.kernel_table import ask_names, is_built, kept_kernel, kernel_names
 from clcommons.programs.source import Part, Path, Recipe, Unit
 from clcommons.programs.state import ProgramState
 from clcommons.raw import lib
@@ -26,7 +26,6 @@ from clcommons.runtime.inhabitant import Inhabitant
 from clcommons.runtime.query import (
     BOOL,
     BYTES,
-    NAMES,
     SIZE,
     SIZES,
     TEXT,
@@ -123,7 +122,7 @@ class Program(Inhabitant[ProgramState]):
     binary_sizes = Query(SIZES)
     binaries = Query(lambda program: compiler.binaries_of(program._resource.handle))
     num_kernels = Query(SIZE)
-    kernel_names = Query(NAMES)
+    kernel_names = Query(lambda program: ask_names(program._resource))
     scope_global_ctors_present = Query(BOOL, (2, 2))
     scope_global_dtors_present = Query(BOOL, (2, 2))
     reference_count = Query(UINT)
@@ -422,6 +421,7 @@ class Program(Inhabitant[ProgramState]):
         return self._resource.identity
 
     def _describe(self) -> str:
-        if self.build_info().binary_type is not BinaryType.EXECUTABLE:
-            return "not built"
-        return f"with {', '.join(self) or 'no kernels'}"
+        with self._resource.lock:
+            if not is_built(self._live()):
+                return "not built"
+            return f"with {', '.join(self) or 'no kernels'}"
