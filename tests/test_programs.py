@@ -267,6 +267,21 @@ def test_compiling_and_linking():
             cl.Program.link([linked])
 
 
+def test_linking_printf_works_or_is_refused(device):
+    source = """int twice(int);  /* printf */
+        kernel void use(global int *x) { if (*x) SAY("%d", *x); *x = twice(21); }"""
+    with cl.with_release() as own:
+        part = own(cl.Program("int twice(int n) { return 2 * n; }", build=False)).compile()
+        for say in ("(void)", "printf"):
+            main = own(cl.Program(source, options="-w", defines={"SAY": say}, build=False))
+            if say == "printf" and "NVIDIA" in device.platform.name:
+                with pytest.raises(cl.UnsupportedError, match="build the sources as one"):
+                    cl.Program.link([part, main.compile()])
+            else:
+                own(cl.Program.link([part, main.compile()]))["use"](1, x := own(ints([0])))
+                assert x.read() == [42]
+
+
 def test_binaries_make_the_round_trip(program):
     with cl.Program.from_binaries(program.binaries) as twin, ints([1]) as x:
         assert program.binary_sizes == tuple(map(len, program.binaries))

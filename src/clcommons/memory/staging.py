@@ -18,6 +18,8 @@ from clcommons.runtime.resource import each
 
 HALF = 3 * shares.MIB  # of a block: more and less are both slower
 _QUEUES = 2  # enough to keep the link busy
+# Pinning is slow, so a context gets a further block and thread for each such amount that it moves.
+EARNS_A_BLOCK = 16 * HALF
 
 _one_at_a_time = _thread.allocate_lock()  # which bounds the pinned memory
 
@@ -35,7 +37,8 @@ def stage(lane: Lane, memory: CData, offset: int, host: Array, upward: bool) -> 
 
 def _attempt(lane: Lane, memory: CData, offset: int, host: Array, upward: bool) -> int:
     site, nbytes, pointer = lane.site, host.nbytes, ffi.from_buffer(host)
-    threads = shares.threads_for(nbytes)
+    site.staged_bytes += nbytes
+    threads = min(shares.threads_for(nbytes), 1 + site.staged_bytes // EARNS_A_BLOCK)
     half = min(HALF, max(shares.share_of(nbytes, threads) // 2, 1 << 18))
     move = lib.clc_staged_write if upward else lib.clc_staged_read
 

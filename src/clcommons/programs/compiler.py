@@ -113,6 +113,11 @@ def compile_only(
 
 
 def link(site: Site, programs: Sequence[CData], options: str) -> CData:
+    if site.platform.name == NVIDIA and any(b".printf." in binaries_of(p)[0] for p in programs):
+        raise UnsupportedError(
+            "NVIDIA's linker crashes on a program that calls printf; build the sources as one "
+            "instead, with Program([first, second])"
+        )
     # Only PoCL wants the option that keeps signatures here too, and others refuse it.
     passed = _passed(site, options, None) if site.platform.name == POCL else options.encode()
     status = ffi.new("cl_int *")

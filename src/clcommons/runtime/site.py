@@ -67,6 +67,7 @@ class Site(Resource):
         memory = min(root.global_mem_size for root in roots)
         self.pool = Pool(min(memory // 8, 4 * GIB if self.discrete else GIB))
         self.pinned_pool = Pool(GIB // 2)
+        self.staged_bytes = 0
         self.lanes: list[Lane] = []
         self.kept_objects: dict[object, Any] = {}
         self.sharers: list[Any] = []  # the buffers over users' arrays

@@ -1,4 +1,4 @@
-"""A discrete GPU's short transfers, which share one pinned block. Any device can stand in."""
+"""A discrete GPU's transfers through pinned memory. Any device can stand in for one."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +7,7 @@ import pytest
 from support import KERNELS, ints, require_concurrency, rounds
 
 import clcommons as cl
-from clcommons.memory import shuttle
+from clcommons.memory import shares, shuttle, staging
 from clcommons.runtime import site
 
 COUNT = 8192
@@ -47,3 +47,17 @@ def test_a_read_that_was_given_up_never_lands_in_another_queue_s(kernels):
             y.write(data)
             assert np.array_equal(y.read(), data)
         reader.result()
+
+
+def test_staging_pins_memory_as_it_is_earned_and_up_to_a_bound(kernels, monkeypatch):
+    require_concurrency()
+    monkeypatch.setattr(shares, "threads_for", lambda nbytes: 5)
+    data = np.random.default_rng(0).integers(0, 256, staging.EARNS_A_BLOCK // 2 + 99, np.uint8)
+    blocks, out = [], np.empty_like(data)
+    with cl.Buffer(data.size) as x:
+        for start in range(6):  # each with the host's memory aligned in another way
+            x[start:].write(data[: data.size - start])
+            assert np.array_equal(x[start:].read(out[start:]), data[: data.size - start])
+            pinned = cl.current_context().pool.statistics().idle_pinned_bytes
+            blocks.append(pinned / (2 * staging.HALF))
+    assert blocks == [2, 3, 4, 5, 5, 5]
