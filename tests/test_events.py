@@ -378,3 +378,14 @@ def test_a_user_event_is_left_to_another_holder_of_its_handle():
         assert not cl.raw.lib.clReleaseEvent(handle)
         assert x.read() == [1]
     settle()
+
+
+def test_a_callback_runs_even_if_the_driver_refuses_it_a_reference(monkeypatch):
+    heard, refuse = [], ffi.callback("cl_int(cl_event)", lambda event: lib.CL_OUT_OF_HOST_MEMORY)
+    with cl.UserEvent() as gate:
+        with gate.retain() as twin:
+            twin.add_done_callback(lambda event: heard.append((event == gate, event.status)))
+        monkeypatch.setattr(lib.clc_table, "clRetainEvent", refuse)
+        gate.complete()
+        settle()
+    assert heard == [(True, cl.ExecutionStatus.COMPLETE)]

@@ -80,7 +80,10 @@ def _call_back(
     event, completion = original(), hold[0].resource
     if event is None or event._released:
         with completion.lock:
-            event = stand_in._adopt(completion)
+            try:
+                event = stand_in._adopt(completion)
+            except Error:  # the callback must still run, and `hold` keeps the event for it
+                event = stand_in._borrow(completion, completion.site.lender)
     try:
         callback(event)
     finally:
