@@ -109,7 +109,8 @@ def attempt(job, context):
 
 @pytest.mark.parametrize("status", [lib.CL_OUT_OF_RESOURCES, lib.CL_OUT_OF_HOST_MEMORY])
 @pytest.mark.parametrize("job", JOBS)
-def test_every_call_may_fail(layer, shared_context, job, status):
+def test_every_call_may_fail(layer, shared_context, monkeypatch, job, status):
+    monkeypatch.setattr("clcommons.memory.staging.EARNS_A_BLOCK", 1)  # all threads from the start
     context = shared_context if shared_context._resource.discrete else None
     attempt(job, context)
     errors = []

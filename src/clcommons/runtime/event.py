@@ -77,7 +77,7 @@ def _call_back(
     callback: Callable[[Any], object], original: "weakref.ref[Any]", stand_in: Any, hold: list[Hold]
 ) -> None:
     """Pass the user's own wrapper if it is still there. To hold it would bar its collection."""
-    event, completion = original(), hold[0].resource
+    event, completion = original(), cast(Completion, hold[0].resource)
     if event is None or event._released:
         with completion.lock:
             try:
@@ -88,7 +88,7 @@ def _call_back(
         callback(event)
     finally:
         if event is stand_in:
-            event.release()
+            workers.run_or_warn(event.release)
         hold.clear()
 
 
