@@ -8,6 +8,7 @@ from support import KERNELS, ints, require_concurrency, rounds
 
 import clcommons as cl
 from clcommons.memory import shares, shuttle, staging
+from clcommons.raw import ffi, lib
 from clcommons.runtime import site
 
 COUNT = 8192
@@ -61,3 +62,23 @@ def test_staging_pins_memory_as_it_is_earned_and_up_to_a_bound(kernels, monkeypa
             pinned = cl.current_context().pool.statistics().idle_pinned_bytes
             blocks.append(pinned / (2 * staging.HALF))
     assert blocks == [2, 3, 4, 5, 5, 5]
+
+
+def test_a_failed_wait_leaves_no_command_in_the_pinned_memory(kernels, monkeypatch):
+    signature, table = ffi.typeof(lib.clWaitForEvents), lib.clc_table
+    wait = ffi.cast(signature, table.clWaitForEvents)
+    refused, waited = [], []
+
+    @ffi.callback(signature)
+    def failing_once(count, events):
+        if refused:
+            waited.append(events[0])
+            return wait(count, events)
+        refused.append(events[0])
+        return lib.CL_INVALID_VALUE
+
+    with cl.Buffer(8 << 20) as x, monkeypatch.context() as patch:
+        patch.setattr(table, "clWaitForEvents", failing_once)
+        with pytest.raises(cl.Error, match="CL_INVALID_VALUE"):
+            x.write(np.ones(x.size, np.uint8))
+    assert refused[0] in waited

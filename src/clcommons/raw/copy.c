@@ -42,6 +42,7 @@ static void stream(char *target, const char *source, size_t size) {
 static cl_int settle(cl_event *event, cl_int status) {
     if (!*event) return status;
     cl_int waited = clWaitForEvents(1, event);
+    if (waited) clWaitForEvents(1, event); /* the command must let go of the pinned memory */
     cl_int released = clReleaseEvent(*event);
     *event = NULL;
     return status ? status : waited ? waited : released;
