@@ -4,7 +4,7 @@ import gc
 
 import numpy as np
 import pytest
-from support import KERNELS, ints, rounds, settle
+from support import KERNELS, ints, require_concurrency, rounds, settle
 
 import clcommons as cl
 from clcommons.raw import lib
@@ -60,6 +60,19 @@ def test_a_repeated_launch_out_of_order_waits_for_a_block_s_last_owner(pool):
                 for half in (0, 32):
                     program["set"].enqueue(32, new, 2, offset=half, queue=loose)
                 assert new.read(queue=loose).tolist() == [2] * 64
+
+
+def test_a_block_that_goes_between_queues_brings_no_wait_for_their_later_work(pool):
+    require_concurrency()
+    with cl.Program(KERNELS) as program, cl.Queue() as busy, ints([0]) as other:
+        for queue in (None, busy):
+            with cl.Buffer(64, "i4") as old:
+                old.enqueue_fill(1, queue=queue).wait()
+        with program["slow_set"].enqueue(1, other, 1, 1, rounds(1), queue=busy) as slow:
+            with cl.Buffer(64, "i4") as new:
+                new.write([2] * 64)
+            assert (pool.statistics().hits, slow.status > 0) == (2, True)
+            slow.wait()
 
 
 def test_a_block_is_kept_for_a_command_behind_a_user_event(pool):

@@ -30,12 +30,12 @@ class Usage:
     Debts are uses that the user cannot know of, such as those of a pooled block's previous owner.
     """
 
-    __slots__ = ("_debts", "_has_unordered", "_owed", "_uses")
+    __slots__ = ("_debts", "_has_travelled", "_has_unordered", "_owed", "_uses")
 
     def __init__(self) -> None:
         self._uses: dict[tuple[Lane, bool], Use] = {}
         self._debts: dict[Lane, set[Lane]] = {}
-        self._owed = self._has_unordered = False
+        self._owed = self._has_travelled = self._has_unordered = False
 
     def owe(self) -> None:
         """Make a debt of every use so far."""
@@ -43,6 +43,9 @@ class Usage:
         if self._has_unordered:  # such a lane must follow even itself
             self._has_unordered = False
             self.revoke()
+        if self._has_travelled:  # or the next lane would wait for whatever these take up meanwhile
+            for key in [key for key in self._uses if not key[0].busy]:
+                self._uses.pop(key).stamp.clear()
 
     def claim(self, lane: Lane, start: int, stop: int, writes: bool, plain: bool) -> Sequence[Lane]:
         """Note a use, and name the lanes whose work so far must end before it."""
@@ -67,6 +70,7 @@ class Usage:
             other = key[0]
             if other is lane:
                 continue
+            self._has_travelled = True
             conflicts = (writes or key[1]) and use.overlaps(own.start, own.stop)
             if other.closed or (conflicts and not other.busy):
                 uses.pop(key).stamp.clear()
