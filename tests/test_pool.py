@@ -4,10 +4,11 @@ import gc
 
 import numpy as np
 import pytest
-from support import KERNELS, ints, require_concurrency, rounds, settle
+from support import KERNELS, ints, rounds, settle
 
 import clcommons as cl
 from clcommons.raw import lib
+from clcommons.runtime.lane import Lane
 
 
 @pytest.fixture
@@ -62,17 +63,17 @@ def test_a_repeated_launch_out_of_order_waits_for_a_block_s_last_owner(pool):
                 assert new.read(queue=loose).tolist() == [2] * 64
 
 
-def test_a_block_that_goes_between_queues_brings_no_wait_for_their_later_work(pool):
-    require_concurrency()
-    with cl.Program(KERNELS) as program, cl.Queue() as busy, ints([0]) as other:
+def test_a_block_that_goes_between_queues_brings_no_wait_for_their_later_work(pool, monkeypatch):
+    followed, mark = [], Lane.mark
+    monkeypatch.setattr(Lane, "mark", lambda lane: followed.append(lane) or mark(lane))
+    with cl.Queue() as busy, ints([0]) as other:
         for queue in (None, busy):
             with cl.Buffer(64, "i4") as old:
                 old.enqueue_fill(1, queue=queue).wait()
-        with program["slow_set"].enqueue(1, other, 1, 1, rounds(1), queue=busy) as slow:
-            with cl.Buffer(64, "i4") as new:
-                new.write([2] * 64)
-            assert (pool.statistics().hits, slow.status > 0) == (2, True)
-            slow.wait()
+        other.fill(1, queue=busy)
+        with cl.Buffer(64, "i4") as new:
+            new.fill(2)
+        assert (pool.statistics().hits, followed) == (2, [])
 
 
 def test_a_block_is_kept_for_a_command_behind_a_user_event(pool):
