@@ -34,6 +34,22 @@ def test_a_forked_child_is_told_to_spawn_and_releases_nothing():
     assert output_of(SET_UP + script) == "True " * 9 + "0 2"
 
 
+def test_a_child_forked_during_a_kernel_exits_with_its_own_status():
+    script = """
+        import warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        program["slow_set"](1, x, 4, 2, rounds(0.3))
+        queue.flush()
+        time.sleep(0.05)
+        if not (child := os.fork()):
+            signal.alarm(20)
+            print("child")
+            sys.exit(3)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), x.read()[0])
+    """
+    assert output_of(SET_UP + script).split() == ["child", "3", "2"]
+
+
 def test_a_child_forked_before_the_first_use_works():
     script = """
         if not (child := os.fork()):

@@ -21,7 +21,8 @@ def _settle_at_exit() -> None:
     # The interpreter would free these, and with them memory that a device may yet touch.
     for table in (dispatcher.IN_USE, dispatcher.watches, KNOWN, LIVE):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(table))
-    if loader.forked:
+    if loader.forked:  # a driver's clean-up would wait for threads that stayed with the parent
+        lib.clc_exit_without_drivers()
         return
     deadline = time.monotonic() + _GRACE_SECONDS
     lanes = [lane for site in sites() for lane in site.lanes]
