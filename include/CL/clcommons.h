@@ -43,7 +43,7 @@ extern void clc_exit_without_drivers(void);
 extern cl_int clc_spin(cl_event event, double seconds);
 extern cl_int clc_sleep(cl_event event, int first_time, double seconds);
 
-/* copy.c: a transfer through a pinned block, in one piece. */
+/* copy.c: a transfer through a pinned block, in one piece, on a queue that is idle. */
 extern cl_int clc_copy_through(cl_command_queue queue, cl_mem memory, size_t offset, size_t size,
                                char *host, char *pinned, int upward);
 /* One thread's share of a large one: the link moves half of the block while the other is copied. */

@@ -176,12 +176,15 @@ class Kernel(Inhabitant[KernelState]):
         order: int,
     ) -> Any:
         """A launch that the C methods have declined: it needs a wait list, or is something new."""
-        lane, events = self._live().site.lane(queue), event_list(wait_for)
+        lane, events = self._lane_for(queue), event_list(wait_for)
         work = worksize.parse(global_size, local_size, offset)
         with lane.lock:
             made = self._launch_again(lane, lane.admit(events), order, work, args)
         if made is not NotImplemented:
-            return made if order == FREE else made and made.release()
+            if order == PLAIN and made is not None:  # its event was only for the queue's ordering
+                made.release()
+                return None
+            return made
         values = self._checker().check(args)
         with lane.lock:
             completion = self._live().launch(lane, work, values, lane.admit(events), order)

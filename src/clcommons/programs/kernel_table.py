@@ -28,8 +28,6 @@ def kernel_names(program: ProgramState) -> tuple[str, ...]:
     try:
         return ask_names(program)
     except UnsupportedError:
-        if is_built(program):
-            return ()  # Intel's driver will not list none
         message = "this Program has not been built: call build(), or link it"
         raise Error(message, lib.CL_INVALID_PROGRAM_EXECUTABLE, "clGetProgramInfo") from None
 

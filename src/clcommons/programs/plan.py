@@ -200,7 +200,7 @@ class KernelState(Resident):
                 table, key = ffi.new("void *[]", indirect), lib.CL_KERNEL_EXEC_INFO_SVM_PTRS
                 call(lib.clSetKernelExecInfo, self.launcher, key, ffi.sizeof(table), table)
             sizes, local, offset = work
-            listed = wait_bytes(waits) if count else None
+            listed = wait_bytes(waits)
             status, index, made = launching.launch_prepared(
                 plan, address_of(queue), values, sizes, local, offset, listed, bool(event)
             )

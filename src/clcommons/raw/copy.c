@@ -1,4 +1,4 @@
-/* Transfers of ordinary memory through pinned memory, on a queue that has no other work. */
+/* Transfers of ordinary memory through pinned memory. */
 #include <CL/clcommons.h>
 #include <string.h>
 

@@ -250,9 +250,9 @@ class Pending(Completion):
 
     def _is_left_to_us(self) -> bool:
         """Whether it is unset, and no other holder of its handle could set it."""
-        if self.exported:
-            return self._count() <= self._unshared_count and self.poll() > 0
-        return self.outcome is None
+        if self.outcome is not None:
+            return False
+        return not self.exported or (self._count() <= self._unshared_count and self.poll() > 0)
 
     def abandon(self) -> None:
         # Nobody can complete it now, and what waits for it would wait for ever.

@@ -170,9 +170,11 @@ class Lane(Resource):
         """The events that this queue would not otherwise follow, flushed."""
         events = []
         for wait in waits:
-            if wait.outcome is None and not (wait.lane is self and self.in_order):
-                if wait.lane is not self:
-                    wait.flush()
+            if wait.lane is not self:
+                wait.flush()
+            elif self.in_order:
+                continue
+            if wait.outcome is None:
                 events.append(wait.last)
         return events
 
@@ -236,7 +238,7 @@ class Lane(Resource):
         try:
             for step in steps:
                 self._run(self.handle, step, (), NO_EVENT)
-        finally:
+        finally:  # even a blocking write may return once the driver has its own copy of the data
             if status := lib.clFinish(self.handle):
                 lib.clFinish(self.handle)  # the steps must be out of the host's memory
                 raise error_for(status, "clFinish")
@@ -250,8 +252,7 @@ class Lane(Resource):
         try:
             self.busy = bool(lib.clFlush(self.handle) or lib.clc_spin(event, seconds))
         finally:
-            if status := lib.clReleaseEvent(event):
-                workers.warn(error_for(status, "clReleaseEvent"))
+            workers.run_or_warn(call, lib.clReleaseEvent, event)
         return not self.busy
 
     def _issue_all(
