@@ -110,6 +110,10 @@ def make_builder() -> FFI:
     ffi.cdef("\n".join(re.findall(r"^extern [^;]+;", own, flags=re.M)))
     ffi.cdef('extern "Python+C" cl_int clc_load(void);')
 
+    # The extension defines clFinish and the rest, which must not stand in for a loader's.
+    flags = [] if os.name == "nt" else ["-fvisibility=hidden"]
+    if sys.platform == "linux":
+        flags.append("-fno-plt")  # a launch is mostly small calls into Python
     limited_api = not sysconfig.get_config_var("Py_GIL_DISABLED")
     ffi.set_source(
         "clcommons._native",
@@ -118,8 +122,7 @@ def make_builder() -> FFI:
         include_dirs=["include", str(GENERATED), str(include_dir)],
         define_macros=[("Py_LIMITED_API", "0x030B0000")] if limited_api else [],
         py_limited_api=limited_api,
-        # The extension defines clFinish and the rest, which must not stand in for a loader's.
-        extra_compile_args=[] if os.name == "nt" else ["-fvisibility=hidden"],
+        extra_compile_args=flags,
     )
     return ffi
 

@@ -4,6 +4,7 @@ The device is the one that `cl.best_device()` picks. PyOpenCL gets its own queue
 context, because a GPU takes over 100 µs to switch between two.
 """
 
+import collections
 import gc
 import statistics
 import time
@@ -37,12 +38,13 @@ def compare(benchmark, queue):
     """`compare(title, ours, rivals)`: each callable does `batch` operations, to completion."""
 
     def run(title, ours, rivals, batch=1, rounds=21, nbytes=0):
-        times = {name: [] for name in rivals}
+        times, order = {name: [] for name in rivals}, collections.deque(rivals)
 
         def rivals_take_their_turn():
-            for name, rival in rivals.items():
+            order.rotate()  # so that clcommons does not always follow the same one
+            for name in order:
                 started = time.perf_counter()
-                rival()
+                rivals[name]()
                 times[name].append(time.perf_counter() - started)
 
         for contender in (ours, *rivals.values()) * 2:

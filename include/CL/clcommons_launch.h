@@ -11,7 +11,8 @@
 #include <CL/clcommons.h>
 #include <string.h>
 
-#define CLASSES(X) X(Handle) X(Resource) X(Lane) X(Scope) X(Ticket) X(Plan) X(Rule) X(Local)
+#define CLASSES(X) \
+    X(Handle) X(Buffer) X(Queue) X(Resource) X(Lane) X(Scope) X(Ticket) X(Plan) X(Rule) X(Local)
 #define FIELDS(X)                                                                     \
     X(Handle, _owner) X(Handle, _released) X(Handle, _resource) X(Handle, _tickets)   \
     X(Resource, lock) X(Lane, busy) X(Lane, direct) X(Lane, locking) X(Scope, queue)  \
@@ -25,6 +26,7 @@
 extern struct python {
     FIELDS(DECLARE_OFFSET)
     CLASSES(DECLARE_CLASS)
+    PyTypeObject *Kernel;
     PyObject *dtype_name, *busy_name, *local_size_name, *offset_name, *queue_name;
 } python;
 
@@ -32,7 +34,10 @@ extern struct python {
 
 /* The resource behind `object`, or NULL unless that is a wrapper. */
 static inline PyObject *resource_of(PyObject *object) {
-    return PyObject_TypeCheck(object, python.Handle) ? FIELD(object, Handle, _resource) : NULL;
+    PyTypeObject *type = Py_TYPE(object); /* the usual ones need no search of their bases */
+    int is_wrapper = type == python.Buffer || type == python.Kernel || type == python.Queue ||
+                     PyType_IsSubtype(type, python.Handle);
+    return is_wrapper ? FIELD(object, Handle, _resource) : NULL;
 }
 
 /* The value of the ticket that admits `object` on `lane`, or NULL. Call it under the lane's lock. */

@@ -8,6 +8,7 @@ import numpy as np
 from clcommons.checks import expect, to_size, to_sizes
 from clcommons.enums import DeviceType
 from clcommons.errors import UnsupportedError
+from clcommons.memory.buffer import Buffer
 from clcommons.memory.svm import SVM
 from clcommons.programs import worksize
 from clcommons.programs.arguments import INTEGERS, Local, Rule
@@ -61,10 +62,11 @@ def _c_doc(method: Callable[..., object]) -> bytes:
 def _accelerated(checked: T) -> T:
     """The class, under the subclass of raw/launch.c that stands for it."""
     base: Any = checked
+    known = Handle, Buffer, Queue, Resource, Lane, scopes.Scope, Ticket, Plan, Rule, Local
     quick: Any = launching.accelerate(
         base,
         (_c_doc(base.__call__), _c_doc(base.enqueue)),
-        {c.__name__: c for c in (Handle, Resource, Lane, scopes.Scope, Ticket, Plan, Rule, Local)},
+        {kind.__name__: kind for kind in known},
         INTEGERS,
         scopes.stack.get,
         scopes.outermost,

@@ -135,10 +135,13 @@ int clc_set_arguments(cl_kernel kernel, PyObject *plan, PyObject *lane, PyObject
     int set = Py_SIZE(rules) == count;
     for (cl_uint i = 0; set && i < count; i++) {
         PyObject *rule = PyTuple_GetItem(rules, i);
+        if (FIELD(rule, Rule, terms) != Py_None) {
+            set = set_object(kernel, i, rule, lane, values[i]);
+            continue;
+        }
         const struct form *form = (void *)PyBytes_AsString(FIELD(rule, Rule, form));
-        set = form->kind == 'm'   ? set_object(kernel, i, rule, lane, values[i])
-              : form->kind == 'l' ? set_local(kernel, i, rule, values[i], budget, &local)
-                                  : set_value(kernel, i, rule, form, values[i]);
+        set = form->kind == 'l' ? set_local(kernel, i, rule, values[i], budget, &local)
+                                : set_value(kernel, i, rule, form, values[i]);
     }
     return set;
 }

@@ -255,7 +255,8 @@ static PyObject *accelerate(PyObject *module, PyObject *given) {
         methods[i].ml_doc = PyBytes_AsString(docs[i]);
         if (!(checked[i] = PyObject_GetAttrString(class, methods[i].ml_name))) return NULL;
     }
-    return subclass_of(class);
+    python.Kernel = (PyTypeObject *)subclass_of(class);
+    return Py_XNewRef((PyObject *)python.Kernel);
 }
 
 /* The same attempt for a launch whose wait list Python has resolved, under the lock. */
