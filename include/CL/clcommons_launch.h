@@ -17,7 +17,8 @@
     X(Handle, _owner) X(Handle, _released) X(Handle, _resource) X(Handle, _tickets)   \
     X(Resource, lock) X(Lane, busy) X(Lane, direct) X(Lane, locking) X(Scope, queue)  \
     X(Ticket, lane) X(Ticket, stamp) X(Ticket, terms) X(Ticket, value)                \
-    X(Plan, kernel) X(Plan, local_budget) X(Plan, local_sizes) X(Plan, rules)         \
+    X(Plan, default_local) X(Plan, kernel) X(Plan, local_budget)                      \
+    X(Plan, local_sizes) X(Plan, rules)                                               \
     X(Rule, dtypes) X(Rule, form) X(Rule, last) X(Rule, numbers) X(Rule, terms)       \
     X(Local, dtype) X(Local, nbytes)
 

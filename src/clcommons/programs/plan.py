@@ -36,9 +36,12 @@ _EVENTS = ffi.typeof("cl_event[]")
 
 
 class Plan:
-    """A kernel on one device. Its slots are what the C launch knows of it."""
+    """A kernel on one device. Its slots are what the C launch knows of it.
 
-    __slots__ = ("__dict__", "kernel", "local_budget", "local_sizes", "rules")
+    `default_local` is not set until a launch without a local size has been checked.
+    """
+
+    __slots__ = ("__dict__", "default_local", "kernel", "local_budget", "local_sizes", "rules")
 
     def __init__(self, state: "KernelState", device: CData) -> None:
         self.kernel = address_of(state.launcher)
@@ -54,7 +57,7 @@ class Plan:
         self, given: tuple[int, ...] | None, launched: tuple[int, ...] | None
     ) -> None:
         if given is None:
-            self.local_sizes[None] = launched if any(self.required_size) else None
+            self.default_local = launched if any(self.required_size) else None
         else:
             self.local_sizes[given] = launched
             if len(given) == 1:

@@ -81,8 +81,11 @@ static PyObject *try_launch(PyObject *wrapper, PyObject *lane, PyObject *queue,
     struct geometry g;
     cl_event event = NULL;
     if (!plan || queue == Py_None) goto decline;
-    if (l->local_size != Py_None && !read_sizes(l->local_size, g.local)) goto decline;
-    PyObject *local = PyDict_GetItemWithError(FIELD(plan, Plan, local_sizes), l->local_size);
+    PyObject *local = FIELD(plan, Plan, default_local);
+    if (l->local_size != Py_None) {
+        if (!read_sizes(l->local_size, g.local)) goto decline;
+        local = PyDict_GetItemWithError(FIELD(plan, Plan, local_sizes), l->local_size);
+    }
     if (!local || !read_geometry(&g, l->global_size, local, l->offset) || !is_ordinary(&g))
         goto decline;
     cl_kernel kernel = PyLong_AsVoidPtr(FIELD(plan, Plan, kernel));
