@@ -375,6 +375,18 @@ def test_a_required_work_group_size_is_the_default(kernels):
     assert kernels["nothing"].enqueue(1).result() is None
 
 
+def test_the_default_work_group_size_is_checked_after_a_given_one(kernels):
+    with (
+        kernels["fixed"].program as program,
+        cl.Kernel(program, "fixed") as fixed,
+        cl.Buffer(8, "i4") as out,
+    ):
+        for options in [{"local_size": 4}, {"local_size": 4}, {}, {}]:
+            out.fill(0)
+            fixed(8, out, **options)
+            assert out.read().tolist() == [4] * 8
+
+
 def test_ragged_work_groups_where_the_program_allows_them():
     require(has("non_uniform_work_group_support"), "non-uniform work-groups")
     source = "kernel void sizes(global int *x) { x[get_global_id(0)] = get_local_size(0); }"
