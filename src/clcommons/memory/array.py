@@ -133,18 +133,15 @@ class DeviceArray(Memory):
         if out is None:
             out = np.empty(layout.shape, layout.dtype)
             return out, out
-        if type(out) is not np.ndarray:
-            expect(out, np.ndarray, "out")
-        is_native = out.dtype is layout.dtype or out.dtype == layout.dtype
+        is_native = expect(out, np.ndarray, "out").dtype == layout.dtype
         if not is_native and out.dtype.newbyteorder("=") != layout.dtype:
             raise TypeError(f"out has dtype {out.dtype}, and it must have dtype {layout.dtype}")
-        if out.shape != layout.shape:
-            check_shape(out.shape, layout.shape, "out")
+        check_shape(out.shape, layout.shape, "out")
         flags = out.flags
         if not flags.writeable:
             raise ValueError("out is read-only")
         is_packed = (is_native and flags.c_contiguous) or not out.size
-        if is_packed and (storage.host is None or not storage.may_hold(out)):
+        if is_packed and not storage.may_hold(out):
             return out, out
         return np.empty(out.shape, layout.dtype), out
 
@@ -172,9 +169,8 @@ class DeviceArray(Memory):
         if storage.flags & NO_HOST_WRITE:
             raise self._forbidden("write")
         packed = convert(data, layout.dtype, "data")
-        if packed.shape != layout.shape:
-            check_shape(packed.shape, layout.shape, "data")
-        return packed if storage.host is None or not storage.may_hold(packed) else packed.copy()
+        check_shape(packed.shape, layout.shape, "data")
+        return packed.copy() if storage.may_hold(packed) else packed
 
     def write(self, data: object, *, queue: Queue | None = None, wait_for: WaitFor = ()) -> None:
         """Replace the contents with host data of the same shape, or flat.

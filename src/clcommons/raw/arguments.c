@@ -135,7 +135,7 @@ int clc_set_arguments(cl_kernel kernel, PyObject *plan, PyObject *lane, PyObject
     int set = Py_SIZE(rules) == count;
     for (cl_uint i = 0; set && i < count; i++) {
         PyObject *rule = PyTuple_GetItem(rules, i);
-        if (FIELD(rule, Rule, terms) != Py_None) {
+        if (FIELD(rule, Rule, terms) != Py_None) { /* only an object's rule has them */
             set = set_object(kernel, i, rule, lane, values[i]);
             continue;
         }
