@@ -14,7 +14,7 @@ import pytest
 import clcommons as cl
 from clcommons.raw import ffi, lib
 
-SIZE, BATCH, CYCLE = 64, 2000, 10
+SIZE, BATCH = 64, 2000
 SOURCE = f"""
 #define I get_global_id(0)
 kernel void one(global float *out) {{ out[I] = 1; }}
@@ -37,7 +37,7 @@ kernel void tiled(global float *out, local float *tile, float a) {{
     out[I] = tile[0];
 }}
 """
-LAST = CYCLE - 1
+LAST = BATCH - 1
 F32 = np.float32
 
 
@@ -71,14 +71,10 @@ def theirs(their_queue):
     return [pyopencl.array.to_device(their_queue, np.ones(SIZE, F32)).data for _ in range(16)]
 
 
-def turns(buffers, count, arrange=lambda *turn: turn):
-    """A batch's scalars, each with one of two sets of `count` buffers.
-
-    Every argument changes at every turn. The turns repeat, because thousands of objects would
-    miss the cache in the benchmark's own loop, where bare C reads nothing.
-    """
+def turns(buffers, count):
+    """A batch's scalars, each with one of two sets of `count` buffers."""
     sets = buffers[:count], buffers[count : 2 * count]
-    return [arrange(*sets[turn % 2], float(turn)) for turn in range(CYCLE)] * (BATCH // CYCLE)
+    return [(*sets[turn % 2], float(turn)) for turn in range(BATCH)]
 
 
 @pytest.fixture
@@ -184,12 +180,9 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_other_arguments(compare, queue, their_queue, program, their_kernel, buffers, theirs, case):
     name, count, arguments, their_arguments, scalars, expected = CASES[case]
-    kernel, work = program[name], turns(buffers, count, arguments)
-
-    def untyped(*turn):
-        return [float(a) if isinstance(a, F32) else a for a in their_arguments(*turn)]
-
-    typed, plain = turns(theirs, count, their_arguments), turns(theirs, count, untyped)
+    kernel, work = program[name], [arguments(*turn) for turn in turns(buffers, count)]
+    typed = [their_arguments(*turn) for turn in turns(theirs, count)]
+    plain = [[float(a) if isinstance(a, F32) else a for a in turn] for turn in typed]
 
     def ours():
         for turn in work:
@@ -245,7 +238,7 @@ def test_chained_by_events(compare, their_queue, program, their_kernel, buffers,
         their_queue = pyopencl.CommandQueue(their_queue.context, properties=queue.properties)
         rivals = {"PyOpenCL": lambda: rival(plain, F32), "tuned": lambda: rival(tuned, float)}
         compare(f"Launch after an event, {order}", ours, rivals, 200)
-    assert (buffers[5].read() == LAST + 1).all()
+    assert (buffers[5].read() == 200).all()
 
 
 def test_four_threads(compare, queue, their_queue, program, their_kernel, buffers, theirs):
@@ -284,7 +277,7 @@ def test_and_wait(compare, queue, their_queue, program, their_kernel, buffers, t
         },
         200,
     )
-    assert (buffers[5].read() == LAST + 1).all()
+    assert (buffers[5].read() == 200).all()
 
 
 def test_and_wait_long(compare, queue, their_queue, program, their_kernel):
