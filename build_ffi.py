@@ -1,13 +1,12 @@
 """Describe the `clcommons._native` extension to CFFI.
 
 The declarations are read from the Khronos `cl.h`, and the C compiler then checks each of them and
-supplies every constant. Running this file builds the extension into `src/`.
+supplies every constant.
 """
 
 import importlib.metadata
 import os
 import re
-import shutil
 import sys
 import sysconfig
 from pathlib import Path
@@ -114,24 +113,15 @@ def make_builder() -> FFI:
     flags = [] if os.name == "nt" else ["-fvisibility=hidden"]
     if sys.platform == "linux":
         flags.append("-fno-plt")  # a launch is mostly small calls into Python
-    limited_api = not sysconfig.get_config_var("Py_GIL_DISABLED")
+    free_threaded = sysconfig.get_config_var("Py_GIL_DISABLED")
     ffi.set_source(
         "clcommons._native",
         "#include <CL/clcommons.h>\n#include <CL/clcommons_gil.h>",
         sources=[f"src/clcommons/raw/{c.name}" for c in sorted(ROOT.glob("src/clcommons/raw/*.c"))],
         include_dirs=["include", str(GENERATED), str(include_dir)],
-        define_macros=[("Py_LIMITED_API", "0x030B0000")] if limited_api else [],
-        py_limited_api=limited_api,
+        # For a free-threaded Python, CFFI itself asks for abi3t where that exists.
+        define_macros=[] if free_threaded else [("Py_LIMITED_API", "0x030C0000")],
+        py_limited_api=not free_threaded or sys.version_info >= (3, 15),
         extra_compile_args=flags,
     )
     return ffi
-
-
-if __name__ == "__main__":
-    from setuptools import Distribution
-
-    os.chdir(ROOT)
-    extension = make_builder().distutils_extension(tmpdir=str(GENERATED), verbose=False)
-    distribution = Distribution({"ext_modules": [extension]})
-    distribution.run_command("build_ext")
-    shutil.copy(*distribution.get_command_obj("build_ext").get_outputs(), "src/clcommons")

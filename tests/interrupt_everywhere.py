@@ -38,11 +38,16 @@ def job(add, other, tally):
 
 @contextlib.contextmanager
 def striking(place):
-    """Python runs signal handlers when a function starts, and when a C function returns."""
+    """Python runs signal handlers when a function starts, and when a C function returns.
+
+    Only 3.14 runs them between the `__enter__` of a `with` statement and its block.
+    """
     places, struck = itertools.count(), []
 
     def observe(frame, event, argument):
         is_place = event in ("call", "c_return") and frame.f_code.co_filename.startswith(PACKAGE)
+        if event == "c_return" and argument.__name__ == "__enter__":
+            is_place &= sys.version_info[:2] == (3, 14)
         if is_place and next(places) == place:
             struck.append(frame.f_code.co_name)
             signal.getsignal(signal.SIGINT)(signal.SIGINT, frame)

@@ -1,11 +1,8 @@
 """Checks of a call's arguments, whose errors name the parameter."""
 
 import operator
-from typing import TypeVar
 
 import numpy as np
-
-T = TypeVar("T")
 
 
 def with_article(kind: type) -> str:
@@ -20,7 +17,7 @@ def kind_of(value: object) -> str:
     return kind.__name__
 
 
-def expect(value: object, kind: type[T], parameter: str) -> T:
+def expect[T](value: object, kind: type[T], parameter: str) -> T:
     if not isinstance(value, kind):
         raise TypeError(f"{parameter} must be {with_article(kind)}, not {kind_of(value)}")
     return value

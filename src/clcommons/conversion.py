@@ -3,12 +3,12 @@
 import math
 import struct
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-DType: TypeAlias = np.dtype[Any]
+type Array = np.ndarray[Any, np.dtype[Any]]
+type DType = np.dtype[Any]
 
 # Booleans, integers, floats and complex numbers each fit the kinds after them.
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}

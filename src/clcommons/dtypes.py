@@ -162,7 +162,7 @@ def declaration(dtype: DTypeLike) -> str:
     name = c_name(dtype)
     if name in BUILT_IN:
         return ""
-    fields = {field: dtype[field] for field in dtype.names or ()}
+    fields = {field: kind for field, (kind, *_) in (dtype.fields or {}).items()}
     inner = dict.fromkeys(declaration(field.base) for field in fields.values())
     members = "".join(
         f"    {c_name(field.base)} {member}{''.join(f'[{n}]' for n in field.shape)};\n"

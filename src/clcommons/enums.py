@@ -4,15 +4,14 @@ import functools
 import operator
 from collections.abc import Iterable
 from enum import IntEnum, IntFlag
-from typing import TypeAlias, TypeVar, cast
+from typing import cast
 
 from clcommons._native import lib
 
-E = TypeVar("E", bound=IntEnum | IntFlag)
-Named: TypeAlias = E | str | int | Iterable[E | str]
+type Named[E: IntEnum | IntFlag] = E | str | int | Iterable[E | str]
 
 
-def member(kind: type[E], value: Named[E], parameter: str) -> E:
+def member[E: IntEnum | IntFlag](kind: type[E], value: Named[E], parameter: str) -> E:
     """The member of `kind` that `value` is or names. Flags combine as `"a|b"` or in a list."""
     if isinstance(value, kind):
         return value

@@ -1,10 +1,6 @@
 """Releasing things, and the scopes that do it."""
 
-from typing import Any, Generic, TypeVar, TypeVarTuple, overload
-
-T = TypeVar("T")
-Y = TypeVar("Y", covariant=True)
-Rest = TypeVarTuple("Rest")
+from typing import Any, overload
 
 MAX_DEPTH = 100
 _COLLECTIONS = (list, tuple, set, frozenset, dict)
@@ -53,7 +49,7 @@ def _release(value: Any, depth: int, seen: dict[int, object], errors: list[BaseE
         errors.append(error)
 
 
-class ReleaseScope(Generic[Y]):
+class ReleaseScope[Y]:
     """What `with_release` and `let_release` return. Calling it adopts a resource."""
 
     __slots__ = ("_always", "_open", "_resources")
@@ -63,7 +59,7 @@ class ReleaseScope(Generic[Y]):
         self._always = always
         self._open = True
 
-    def __call__(self, resource: T) -> T:
+    def __call__[T](self, resource: T) -> T:
         if not self._open:
             release(resource)
             raise RuntimeError("this scope has ended, so it has released what it was given")
@@ -85,9 +81,9 @@ class ReleaseScope(Generic[Y]):
 @overload
 def with_release() -> ReleaseScope[ReleaseScope[Any]]: ...
 @overload
-def with_release(resource: T, /) -> ReleaseScope[T]: ...
+def with_release[T](resource: T, /) -> ReleaseScope[T]: ...
 @overload
-def with_release(first: T, /, *rest: *Rest) -> ReleaseScope[tuple[T, *Rest]]: ...
+def with_release[T, *Rest](first: T, /, *rest: *Rest) -> ReleaseScope[tuple[T, *Rest]]: ...
 def with_release(*resources: Any) -> ReleaseScope[Any]:  # type: ignore[misc]
     """A scope that releases its resources when it ends, last to first.
 
@@ -107,9 +103,9 @@ def with_release(*resources: Any) -> ReleaseScope[Any]:  # type: ignore[misc]
 @overload
 def let_release() -> ReleaseScope[ReleaseScope[Any]]: ...
 @overload
-def let_release(resource: T, /) -> ReleaseScope[T]: ...
+def let_release[T](resource: T, /) -> ReleaseScope[T]: ...
 @overload
-def let_release(first: T, /, *rest: *Rest) -> ReleaseScope[tuple[T, *Rest]]: ...
+def let_release[T, *Rest](first: T, /, *rest: *Rest) -> ReleaseScope[tuple[T, *Rest]]: ...
 def let_release(*resources: Any) -> ReleaseScope[Any]:  # type: ignore[misc]
     """Like `with_release`, but it releases only when the body raises. It suits constructors.
 

@@ -1,9 +1,6 @@
 """The six protocols that every object speaks. None of them needs a driver."""
 
-from typing import Any, Protocol, TypeVar, overload, runtime_checkable
-
-T_co = TypeVar("T_co", covariant=True)
-T = TypeVar("T")
+from typing import Any, Protocol, overload, runtime_checkable
 
 
 @runtime_checkable
@@ -23,7 +20,7 @@ class Info(Protocol):
 
 
 @runtime_checkable
-class Mappable(Protocol[T]):
+class Mappable[T](Protocol):
     """Has memory that the host can see for a while."""
 
     def mmap(self, flags: str = "rw", /) -> T:
@@ -34,10 +31,10 @@ class Mappable(Protocol[T]):
 
 
 @runtime_checkable
-class Wrappable(Protocol[T_co]):
+class Wrappable[T](Protocol):
     """Knows how to become a clcommons object."""
 
-    def wrap(self) -> T_co:
+    def wrap(self) -> T:
         """A new object, which the caller owns."""
 
 
@@ -50,10 +47,10 @@ class Wrapper(Protocol):
 
 
 @runtime_checkable
-class Viewable(Protocol[T_co]):
+class Viewable[T](Protocol):
     """Can share its data."""
 
-    def view(self) -> T_co:
+    def view(self) -> T:
         """An object over the same data, whose release leaves the original alone."""
 
 
@@ -79,13 +76,13 @@ def info(value: Info, key: str | None = None) -> Any:
     return method() if key is None else method(key)
 
 
-def mmap(value: Mappable[T], flags: str = "rw") -> T:
+def mmap[T](value: Mappable[T], flags: str = "rw") -> T:
     """Map `value` into host memory."""
     mapped: T = _method(value, "mmap", "Mappable")(flags)
     return mapped
 
 
-def unmap(value: Mappable[T], mapped: T) -> None:
+def unmap[T](value: Mappable[T], mapped: T) -> None:
     """End a mapping that `mmap` made."""
     _method(value, "unmap", "Mappable")(mapped)
 
@@ -95,7 +92,7 @@ def extract(value: Wrapper) -> Any:
     return _method(value, "extract", "a Wrapper")()
 
 
-def view(value: Viewable[T]) -> T:
+def view[T](value: Viewable[T]) -> T:
     """An object that shares the data of `value`. Releasing it never releases `value`."""
     shared: T = _method(value, "view", "Viewable")()
     return shared

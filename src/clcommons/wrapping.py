@@ -1,7 +1,7 @@
 """`wrap`: from host data, or from another library's handle, to a clcommons object."""
 
 import sys
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from clcommons.runtime.handle import KINDS
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
-
-T = TypeVar("T")
 
 
 def _from_handle(handle: Any) -> Any:
@@ -45,7 +43,7 @@ def _from_object(thing: Any) -> Any:
 
 
 @overload
-def wrap(data: Wrappable[T]) -> T: ...
+def wrap[T](data: Wrappable[T]) -> T: ...
 @overload
 def wrap(
     data: "ArrayLike",

@@ -1,13 +1,13 @@
 """C text for arithmetic that gives NumPy's results on each dtype."""
 
 import functools
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from clcommons import dtypes
 
-DType: TypeAlias = np.dtype[Any]
+type DType = np.dtype[Any]
 OPERATIONS = ("add", "multiply", "min", "max")
 
 

@@ -192,12 +192,12 @@ def _place_of(operation: str, stored: DType) -> Reduction:
 
 def argmin(buffer: Buffer, *, queue: Queue | None = None) -> np.intp:
     """The flat index of the first least element, or of the first NaN."""
-    return np.intp(_place_of("min", _ordered(buffer, "argmin"))(buffer, queue=queue)["index"])
+    return np.intp(int(_place_of("min", _ordered(buffer, "argmin"))(buffer, queue=queue)["index"]))
 
 
 def argmax(buffer: Buffer, *, queue: Queue | None = None) -> np.intp:
     """The flat index of the first greatest element, or of the first NaN."""
-    return np.intp(_place_of("max", _ordered(buffer, "argmax"))(buffer, queue=queue)["index"])
+    return np.intp(int(_place_of("max", _ordered(buffer, "argmax"))(buffer, queue=queue)["index"]))
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from clcommons.runtime.query import SIZE
 from clcommons.runtime.resource import each
 from clcommons.runtime.site import Site
 
-Triple: TypeAlias = tuple[int, ...]
+type Triple = tuple[int, ...]
 
 # For each kind, the axes in NumPy's order: the field of cl_image_desc, and the device's limit.
 _LAYERS = ("array_size", "image_max_array_size")

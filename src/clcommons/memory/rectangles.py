@@ -1,12 +1,12 @@
 """Cutting a strided transfer into the rectangles that OpenCL's commands take."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from clcommons.memory.layout import Layout
 
-Pair: TypeAlias = tuple[int, int]
-Axis: TypeAlias = tuple[int, Pair]  # a length, and its stride on each side
+type Pair = tuple[int, int]
+type Axis = tuple[int, Pair]  # a length, and its stride on each side
 
 
 class Rectangle(NamedTuple):

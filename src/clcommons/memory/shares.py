@@ -5,7 +5,6 @@ import collections
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,8 +16,7 @@ MAX_THREADS = 16
 MIN_SHARE = MIB  # what is worth waking a thread for, up to half of them
 MAX_SHARE = 16 * MIB  # between looks for Ctrl-C
 
-T = TypeVar("T")
-Mover: TypeAlias = Callable[[int, int], int | None]
+type Mover = Callable[[int, int], int | None]
 """Moves the bytes at an offset and of a size, without the GIL. It may return an error's code."""
 
 _helpers = [Worker() for _ in range(MAX_THREADS - 1)]
@@ -77,7 +75,7 @@ def copy(target: Array, source: Array) -> None:
     move(source.size, [mover] * threads_for(source.size))
 
 
-def _taken_from(items: collections.deque[T]) -> Iterator[T]:
+def _taken_from[T](items: collections.deque[T]) -> Iterator[T]:
     while True:
         try:
             yield items.popleft()

@@ -1,7 +1,7 @@
 """Kernels, and launching them."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -37,7 +37,6 @@ from clcommons.runtime.tickets import Ticket
 if TYPE_CHECKING:
     from clcommons.programs.program import Program
 
-T = TypeVar("T")
 _EVENT = ffi.typeof("cl_event")
 
 
@@ -59,7 +58,7 @@ def _c_doc(method: Callable[..., object]) -> bytes:
     )
 
 
-def _accelerated(checked: T) -> T:
+def _accelerated[T](checked: T) -> T:
     """The class, under the subclass of raw/launch.c that stands for it."""
     base: Any = checked
     known = Handle, Buffer, Queue, Resource, Lane, scopes.Scope, Ticket, Plan, Rule, Local

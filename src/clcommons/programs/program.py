@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
@@ -37,9 +37,9 @@ from clcommons.runtime.query import (
 )
 from clcommons.runtime.site import Site
 
-Options: TypeAlias = str | Sequence[str]
-Defines: TypeAlias = Mapping[str, object] | None
-Folders: TypeAlias = Path | Iterable[Path]
+type Options = str | Sequence[str]
+type Defines = Mapping[str, object] | None
+type Folders = Path | Iterable[Path]
 
 _LINKABLE = (BinaryType.COMPILED_OBJECT, BinaryType.LIBRARY)
 _SPIRV_MAGIC = (b"\x03\x02\x23\x07", b"\x07\x23\x02\x03")

@@ -7,13 +7,13 @@ import math
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from clcommons import dtypes
 
-Path: TypeAlias = str | os.PathLike[str]
+type Path = str | os.PathLike[str]
 
 MAX_CHARACTERS = 1 << 26
 MAX_INCLUDE_DEPTH = 100

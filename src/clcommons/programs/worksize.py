@@ -1,12 +1,12 @@
 """Checking a launch's work sizes against the kernel and the device."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from clcommons.checks import to_sizes
 from clcommons.runtime.device import Device
 
-Sizes: TypeAlias = int | tuple[int, ...]
+type Sizes = int | tuple[int, ...]
 
 # Drivers count work-groups in 32 bits, and PoCL aborts beyond that.
 MAX_GROUPS = 2**32 - 1

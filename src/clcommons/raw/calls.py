@@ -1,12 +1,12 @@
 """The three shapes that OpenCL's commands come in, with their statuses turned into errors."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from clcommons._native import ffi
 from clcommons.errors import error_for
 
-CData: TypeAlias = Any
-CFunction: TypeAlias = Any
+type CData = Any
+type CFunction = Any
 NULL = ffi.NULL
 
 

@@ -189,15 +189,11 @@ static PyObject *twin(PyObject *self, PyObject *const *given, Py_ssize_t count, 
     return method(self, given, count, names, 1);
 }
 
-/* Calling a kernel. Python's own way to a `__call__` would cost as much as all the checks. These
- * two constants joined the limited API in 3.12, with the values that 3.11 has too. */
-#define HAS_VECTORCALL (1UL << 11)
-#define COUNT_MASK (SIZE_MAX >> 1)
-
+/* Calling a kernel. Python's own way to a `__call__` would cost as much as all the checks. */
 static Py_ssize_t vectorcall_offset;
 
 static PyObject *vectorcall(PyObject *self, PyObject *const *given, size_t count, PyObject *names) {
-    return method(self, given, (Py_ssize_t)(count & COUNT_MASK), names, 0);
+    return method(self, given, PyVectorcall_NARGS(count), names, 0);
 }
 
 /* Python comes here while a kernel has no pointer to the function above. */
@@ -242,7 +238,7 @@ static PyObject *subclass_of(PyObject *class) {
     PyType_Slot slots[] = {
         {Py_tp_call, (void *)first_call}, {Py_tp_methods, methods}, {Py_tp_members, members}, {0}};
     PyType_Spec spec = {"clcommons.programs.kernel.Kernel", (int)(vectorcall_offset + sizeof(void *)),
-                        0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | HAS_VECTORCALL, slots};
+                        0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_VECTORCALL, slots};
     return PyType_FromSpecWithBases(&spec, class);
 }
 

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias
+from typing import Any
 
 from clcommons.checks import expect
 from clcommons.enums import DeviceType
@@ -17,7 +17,7 @@ from clcommons.runtime.platform import Platform
 from clcommons.runtime.queue import Queue
 from clcommons.runtime.scopes import Scope
 
-Devices: TypeAlias = Device | Iterable[Device] | DeviceType | str | None
+type Devices = Device | Iterable[Device] | DeviceType | str | None
 
 
 def _new_scope(devices: Devices, queue_options: dict[str, Any]) -> Scope:

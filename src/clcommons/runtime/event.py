@@ -5,7 +5,7 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Generator, Iterable
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from clcommons.checks import kind_of
 from clcommons.enums import CommandType, ExecutionStatus
@@ -24,8 +24,7 @@ from clcommons.runtime.site import Site
 if TYPE_CHECKING:
     from clcommons.runtime.queue import Queue
 
-T = TypeVar("T")
-WaitFor: TypeAlias = "Event[Any] | Iterable[Event[Any]] | None"
+type WaitFor = "Event[Any] | Iterable[Event[Any]] | None"
 
 _COMPLETE = ExecutionStatus.COMPLETE
 
@@ -92,7 +91,7 @@ def _call_back(
         hold.clear()
 
 
-class Event(Inhabitant[Completion], Generic[T]):
+class Event[T](Inhabitant[Completion]):
     """The progress of one command, as an `enqueue` verb returns it. Dropping it never waits.
 
     Examples:

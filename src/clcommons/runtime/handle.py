@@ -3,7 +3,7 @@
 import contextlib
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Generic, NoReturn, Self, TypeVar
+from typing import Any, ClassVar, NoReturn, Self
 
 from clcommons.checks import with_article
 from clcommons.errors import Error, ReleasedError
@@ -15,9 +15,6 @@ from clcommons.runtime.releasing import exclusively, finalise
 from clcommons.runtime.resource import KNOWN, Resource
 from clcommons.runtime.tickets import NO_TICKETS, Ticket
 
-R = TypeVar("R", bound=Resource)
-T = TypeVar("T")
-
 KINDS: dict[str, type["Handle[Any]"]] = {}
 """The class that wraps each C type. Queries go through it, as they lead in both directions."""
 
@@ -27,7 +24,7 @@ def wrapper_of(c_type: str) -> Decoder[Any]:
     return Decoder(c_type, lambda handle: KINDS[c_type]._from_handle(handle) if handle else None)
 
 
-class Fact(Query[T]):
+class Fact[T](Query[T]):
     """A query that needs no lock, answered by a function or by a path of attributes."""
 
     def __init__(self, source: str | Callable[[Any], T], *, key: str = "") -> None:
@@ -47,7 +44,7 @@ class Fact(Query[T]):
         return property(answer, doc=self.__doc__)
 
 
-class Handle(Queryable, Generic[R]):
+class Handle[R: Resource](Queryable):
     """What all OpenCL objects have in common.
 
     A wrapper owns one reference, until `release()`, the end of its `with` block, or at the latest
@@ -148,7 +145,7 @@ class Handle(Queryable, Generic[R]):
             with resource.lock:
                 resource.drop()
 
-    def _answer(self, query: Query[T]) -> T:
+    def _answer[T](self, query: Query[T]) -> T:
         with self._resource.lock:
             handle = self._live().handle
             return query.recall(self) if query.recall else query.ask(self, handle)

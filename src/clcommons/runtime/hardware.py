@@ -1,6 +1,6 @@
 """What platforms and devices share: the driver owns them, and their answers seldom change."""
 
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from clcommons.raw import lib, loader
 from clcommons.raw.calls import CData
@@ -9,7 +9,6 @@ from clcommons.runtime.interrupts import RLock
 from clcommons.runtime.query import Query, Version
 from clcommons.runtime.resource import KNOWN, Resource
 
-T = TypeVar("T")
 lock = RLock()
 _CHANGING = frozenset({"available", "reference_count"})
 
@@ -47,7 +46,7 @@ class Hardware(Handle[Unit]):
         wrapper: Handle[Any] = resource.wrapper or super()._wrap_resource(resource)
         return wrapper
 
-    def _answer(self, query: Query[T]) -> T:
+    def _answer[T](self, query: Query[T]) -> T:
         # An entry in the instance's dict hides the query, so the next read is a plain attribute.
         answers: dict[str, T] = vars(self)
         if query.key in answers:

@@ -1,7 +1,7 @@
 """What the objects in a context have in common."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from clcommons.raw import ffi
 from clcommons.raw.calls import CData, call
@@ -11,14 +11,12 @@ from clcommons.runtime.query import HANDLE, Query
 from clcommons.runtime.resource import KNOWN, Resource
 from clcommons.runtime.site import Site
 
-R = TypeVar("R", bound=Resource)
-
 
 def _context_of(inhabitant: "Inhabitant[Any]") -> Context:
     return Context._blank()._adopt(inhabitant._resource.site)
 
 
-class Inhabitant(Handle[R]):
+class Inhabitant[R: Resource](Handle[R]):
     """An object that belongs to a context."""
 
     __slots__ = ()

@@ -5,10 +5,7 @@ import functools
 import signal
 import sys
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from typing import Any
 
 
 class _GuardedLock(_thread.RLock):  # type: ignore[misc]
@@ -30,7 +27,7 @@ class _GuardedLock(_thread.RLock):  # type: ignore[misc]
 RLock = _GuardedLock if sys.version_info[:2] == (3, 14) else _thread.RLock
 
 
-def uninterrupted(function: Callable[P, T]) -> Callable[P, T]:
+def uninterrupted[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """`function`, after which any Ctrl-C that came is handled. It must not wait."""
 
     @functools.wraps(function)

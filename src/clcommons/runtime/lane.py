@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from clcommons.enums import CommandType, QueueProperties
 from clcommons.errors import OUT_OF_MEMORY, Error, ReleasedError, UnsupportedError, error_for
@@ -18,10 +18,10 @@ from clcommons.runtime.resource import KNOWN, Resource, each
 if TYPE_CHECKING:
     from clcommons.runtime.site import Site
 
-Step: TypeAlias = tuple[CFunction, tuple[Any, ...]]
+type Step = tuple[CFunction, tuple[Any, ...]]
 """A clEnqueue function, and its arguments between the queue and the wait list."""
 
-Label: TypeAlias = tuple[CommandType, str | int]
+type Label = tuple[CommandType, str | int]
 """What a command is, with its kernel's name or its size in bytes."""
 
 MARKER: list[Step] = [(lib.clEnqueueMarkerWithWaitList, ())]
@@ -35,7 +35,7 @@ observers: list[Callable[[Completion, Label], object]] = []
 """While there are any, each is shown the timed events of every command, and may duplicate them."""
 
 
-Access: TypeAlias = tuple[Resource, int, int, bool]
+type Access = tuple[Resource, int, int, bool]
 """What a command uses: a resource, a range of its bytes, and whether it writes them."""
 
 

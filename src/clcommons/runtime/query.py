@@ -3,14 +3,12 @@
 import contextlib
 from collections.abc import Callable
 from enum import IntEnum, IntFlag
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
+from typing import Any, ClassVar, NamedTuple, Self, overload
 
 from clcommons.errors import UnsupportedError, error_for
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, CFunction
 
-T = TypeVar("T")
-E = TypeVar("E", bound=IntEnum | IntFlag)
 Version = tuple[int, int]
 
 _CANNOT_ANSWER = frozenset({
@@ -20,7 +18,7 @@ _CANNOT_ANSWER = frozenset({
 })  # fmt: skip
 
 
-class Decoder(Generic[T]):
+class Decoder[T]:
     """A C type, and how one value of it or an array of them reads in Python."""
 
     def __init__(self, c_type: str, convert: Callable[[Any], T], many: bool = False) -> None:
@@ -66,7 +64,7 @@ def _version(packed: int) -> tuple[int, int, int]:
     return (*divmod(rest, 1 << lib.CL_VERSION_MINOR_BITS), patch)
 
 
-def known(kind: type[E], value: int) -> E:
+def known[E: IntEnum | IntFlag](kind: type[E], value: int) -> E:
     """The member of `kind`, or the bare number where an extension has added one."""
     try:
         members = kind._value2member_map_  # several times quicker than the call
@@ -75,11 +73,11 @@ def known(kind: type[E], value: int) -> E:
         return value  # type: ignore[return-value]
 
 
-def enum_of(kind: type[E]) -> Decoder[E]:
+def enum_of[E: IntEnum | IntFlag](kind: type[E]) -> Decoder[E]:
     return Decoder("cl_ulong" if issubclass(kind, IntFlag) else "cl_int", lambda v: known(kind, v))
 
 
-def tuple_of(item: Decoder[T]) -> Decoder[tuple[T, ...]]:
+def tuple_of[T](item: Decoder[T]) -> Decoder[tuple[T, ...]]:
     return Decoder(item.c_type, lambda items: tuple(map(item.convert, items)), many=True)
 
 
@@ -105,7 +103,7 @@ NAME_VERSIONS = tuple_of(
 )
 
 
-class Query(Generic[T]):
+class Query[T]:
     """An attribute that asks the driver. Its name, after its class's prefix, is the C constant.
 
     In place of a decoder it may have a function that answers from what the wrapper knows.
@@ -165,7 +163,7 @@ class Queryable:
         declared = {query.key: query for query in vars(cls).values() if isinstance(query, Query)}
         cls._queries = cls._queries | declared
 
-    def _answer(self, query: Query[T]) -> T:
+    def _answer[T](self, query: Query[T]) -> T:
         raise NotImplementedError
 
     def _version(self) -> Version:
@@ -211,7 +209,7 @@ class Snapshot(Queryable):
     def _version(self) -> Version:
         return self._as_of
 
-    def _answer(self, query: Query[T]) -> T:
+    def _answer[T](self, query: Query[T]) -> T:
         if query.key not in self._answers:
             raise UnsupportedError(f"the driver did not answer {query.key}")
         answer: T = self._answers[query.key]

@@ -4,7 +4,7 @@ import functools
 import gc
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from clcommons.checks import kind_of
 from clcommons.enums import DeviceType
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from clcommons.runtime.device import Device
     from clcommons.runtime.queue import Queue
 
-T = TypeVar("T")
 GIB = 1 << 30
 
 
@@ -105,7 +104,7 @@ class Site(Resource):
             (purpose, device), lambda: Lane(make_queue(self, device, 0), self, device, 0)
         )
 
-    def keep(self, key: object, make: Callable[[], T]) -> T:
+    def keep[T](self, key: object, make: Callable[[], T]) -> T:
         """The resource that is kept under `key`, made at the first call."""
         with self.lock:
             if self.closed:
@@ -147,7 +146,7 @@ class Site(Resource):
         else:
             call(function, *arguments)
 
-    def allocate(self, make: Callable[[], T]) -> T:
+    def allocate[T](self, make: Callable[[], T]) -> T:
         """Call `make`, and once more after making room if memory has run out."""
         try:
             return make()
