@@ -126,9 +126,13 @@ if os.environ.get("CLCOMMONS_TEST_AS_DISCRETE"):
 """
 
 
+def run_script(script, **options):
+    return run_python("-c", _PRELUDE + textwrap.dedent(script), **options)
+
+
 def output_of(script, **options):
     """Run a script whose failure could be a crash or a hang, and give what it printed."""
-    done = run_python("-c", _PRELUDE + textwrap.dedent(script), **options)
+    done = run_script(script, **options)
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     assert "Exception ignored" not in done.stderr, done.stderr

@@ -100,7 +100,7 @@ def test_elementwise_counts_elements_as_the_kernel_does():
         preamble="typedef struct { float x, y; } point; float norm(point p) { return p.x + p.y; }",
     )
     with cl.wrap([[3, 4], [5, 12], [8, 15]], "f4") as points, cl.wrap([0, 0, 0], "f4") as out:
-        lengths_of(points, out.view("u1"))
+        lengths_of(points, out.view("V1"))
         assert out.read().tolist() == [7, 0, 23]
         with pytest.raises(TypeError, match="same number of elements"):
             lengths_of(points, points)
@@ -323,3 +323,33 @@ def test_bad_input_changes_nothing(action, error, words):
         with pytest.raises(error, match=words):
             action(x)
         assert x.read().tolist() == [4, 3, 2, 1]
+
+
+def test_a_struct_of_the_same_name_gets_code_of_its_own():
+    total = algorithms.reduction(np.float32, 0, "a + b", map="x[i].mass")
+    for order in (("mass", "charge"), ("charge", "mass")):
+        host = np.zeros(4, cl.dtypes.struct("particle", dict.fromkeys(order, "float")))
+        host["mass"], host["charge"] = 1, 100
+        with cl.wrap(host) as x:
+            assert total(x) == 4
+
+
+def test_complex_reductions_agree_with_numpy_or_are_refused():
+    host = np.array([1 + 2j, 3 - 4j, -5j], "c8")
+    product = "(float2)(a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x)"
+    with cl.wrap(host) as z, cl.wrap([1, 2, 3], "f4") as real:
+        for one in (1, "1"):
+            assert algorithms.reduction("c8", one, product)(z) == host.prod()
+        assert algorithms.reduction("c8", 0, "a + b")(real) == 6
+        assert algorithms.reduction("c8", 0, "a + b", map="2 * x[i]")(z) == 2 * host.sum()
+        for combine, element in [("a * b", "x[i]"), ("a + b", "exp(x[i])"), ("a + b", "x[i] + 1")]:
+            with pytest.raises(TypeError, match="real and imaginary parts separately"):
+                algorithms.reduction("c8", 0, combine, map=element)(z)
+
+
+@pytest.mark.parametrize("first", [0, 1e-30])
+def test_a_running_product_has_no_nan_where_numpy_has_none(strategy, first):
+    data = np.full(2000 if is_simulator() else 20_000, 1.5, "f4")
+    data[:2] = first
+    with cl.wrap(data) as x, algorithms.scan(x, "multiply") as products:
+        assert np.array_equal(products.read(), np.cumprod(data))

@@ -432,3 +432,14 @@ def test_a_shared_array_may_be_used_beside_its_buffer(queue, program):
         x[:, 16:].write(host[:16].ravel())
         expected[:, 16:] = expected[:16].reshape(32, 16).copy()
         assert np.array_equal(host, expected)
+
+
+def test_assignment_writes():
+    expected = np.zeros((3, 4), "i4")
+    with cl.wrap(expected) as x:
+        for key, value in [(0, 7), (np.s_[1:, ::2], [1, 2]), ((2, 3), 5), (np.s_[:, 1], range(3))]:
+            x[key] = expected[key] = value
+        x[0], expected[0] = x[2], expected[2]
+        with pytest.raises(TypeError, match="without loss"):
+            x[0] = 0.5
+        assert np.array_equal(x.read(), expected)

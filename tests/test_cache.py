@@ -4,10 +4,10 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import ints, output_of
+from support import ints, output_of, require
 
 import clcommons as cl
-from clcommons.programs import cache, compiler
+from clcommons.programs.build import cache, compiler
 
 pytestmark = pytest.mark.usefixtures("queue")
 
@@ -36,9 +36,14 @@ def result(source=SOURCE, **options):
         return x.read()[0]
 
 
+def is_left_to_the_driver():
+    """PoCL's own cache is quicker than asking it for binaries."""
+    return "Portable" in cl.current_platform().name
+
+
 def test_a_hit_compiles_nothing_and_keeps_the_signature(folder, compilations):
     assert (result(), len(compilations)) == (3, 2)  # the program, and the question about `small`
-    assert (result(), len(compilations)) == (3, 2)
+    assert (result(), len(compilations)) == (3, 2 + is_left_to_the_driver())
     assert folder.stat().st_mode & 0o777 == 0o700
     assert {entry.stat().st_mode & 0o777 for entry in folder.iterdir()} == {0o600}
 
@@ -52,9 +57,16 @@ def test_the_key_covers_defines_options_and_includes(tmp_path):
         assert result(options=f"-DEXTRA={extra}") == 3 + extra
 
 
-def test_what_the_compiler_reads_by_itself_is_not_cached(folder):
-    assert result('#if 0\n#include "unknown.h"\n#endif\n' + SOURCE) == 3
+def test_a_header_that_a_macro_names_is_not_cached(folder, tmp_path):
+    (tmp_path / "extra.h").write_text("#define EXTRA 1")
+    assert result('#define H "extra.h"\n#include H\n' + SOURCE, include_dirs=tmp_path) == 4
     assert not folder.exists()
+
+
+def test_a_build_on_pocl_asks_for_no_binaries(monkeypatch):
+    require(is_left_to_the_driver(), "PoCL's cache")
+    monkeypatch.delattr(compiler, "binaries_of")
+    assert result() == 3
 
 
 @pytest.mark.parametrize(

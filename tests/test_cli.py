@@ -7,6 +7,7 @@ import pytest
 from support import ROOT, careless, run_python
 
 from clcommons.cli import main
+from clcommons.programs.build import cache
 
 pytestmark = pytest.mark.filterwarnings("default")
 
@@ -70,7 +71,7 @@ def test_build(capfd, tmp_path):
 def test_cache(capfd, tmp_path, monkeypatch):
     monkeypatch.setenv("CLCOMMONS_CACHE_DIR", str(tmp_path))
     (tmp_path / "mine.txt").touch()
-    main(["build", str(ROOT / "examples/mandelbrot.cl")])
+    cache.store("key", None)
     for action, count in [("show", 1), ("clear", 0)]:
         assert main(["cache", action]) == 0
         assert f"{tmp_path}: {count} entries" in capfd.readouterr().out

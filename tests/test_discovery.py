@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import subprocess
+import types
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from support import KERNELS, has, ints, output_of, require
 
 import clcommons as cl
 from clcommons.raw import ffi, lib, loader
+from clcommons.runtime import discovery
 
 REPORT = """
     try:
@@ -184,3 +186,42 @@ def test_importing_loads_no_driver_and_nothing_optional():
         subprocess.run([sys.executable, "-c", check], check=True)
     """
     assert output_of(script, CLCOMMONS_DRIVER="/nowhere") == "False set()"
+
+
+def test_a_discrete_gpu_comes_before_an_integrated_one(monkeypatch):
+    def gpu(units, is_integrated):
+        return types.SimpleNamespace(
+            type=cl.DeviceType.GPU, available=True, host_unified_memory=is_integrated,
+            max_compute_units=units, max_clock_frequency=1500, global_mem_size=1 << 33,
+        )  # fmt: skip
+
+    monkeypatch.delenv("CLCOMMONS_DEVICE", raising=False)
+    monkeypatch.setattr(discovery, "devices", lambda *_: [gpu(96, True), gpu(20, False)])
+    assert cl.best_device().max_compute_units == 20
+
+
+EMPTY_LOADER = """
+#include <stdlib.h>
+#include <string.h>
+int clGetPlatformIDs(unsigned room, void **platforms, unsigned *count) {
+    strtok(getenv("OCL_ICD_FILENAMES"), ":");  /* as the Khronos loader does */
+    if (platforms) *platforms = platforms;
+    *count = 1;
+    return 0;
+}
+int clGetDeviceIDs() { return -1; }
+"""
+
+
+def test_a_loader_without_devices_hides_nothing_and_changes_no_variable(tmp_path):
+    (tmp_path / "loader.c").write_text(EMPTY_LOADER)
+    subprocess.run(["cc", "-shared", "-fPIC", "loader.c", "-o", "l.so"], cwd=tmp_path, check=True)
+    script = f"""
+        cl.raw.loader.SYSTEM_LOADER = {str(tmp_path / "l.so")!r}
+        cl.raw.loader.load()
+        print(*cl.raw.loader.attempts, flush=True)
+        os.system("echo $OCL_ICD_FILENAMES")
+    """
+    said = output_of(script, CLCOMMONS_DRIVER=None, OCL_ICD_FILENAMES="first:second")
+    assert "none of its platforms has a device the [cpu] extra: " in said
+    assert said.endswith("first:second")

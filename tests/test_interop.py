@@ -232,3 +232,23 @@ def test_their_objects_and_habits_get_a_hint(their_queue, program):
                 action()
         with pytest.raises(TypeError, match="queue= and local_size= by name"):
             program["add"](their_queue, (1,), None, x, 1)
+
+
+@pytest.mark.parametrize("way", ["kernel", "program"])
+def test_their_kernel_is_checked_without_their_asking(their_queue, way):
+    source = "typedef float real; kernel void times(global real *x, real a) { *x *= a; }"
+    theirs = pyopencl.Program(their_queue.context, source).build(cache_dir=False)
+    with cl.with_release() as own, cl.with_queue(own(cl.wrap(their_queue))):
+        kernel = own(cl.wrap(theirs.times)) if way == "kernel" else own(cl.wrap(theirs))["times"]
+        kernel(1, x := own(cl.wrap([2], "f4")), 3)
+        assert x.read() == [6]
+        with pytest.raises(TypeError, match="needs float elements"):
+            kernel(1, own(cl.wrap([2.0])), 3)
+
+
+def test_a_bare_buffer_needs_a_known_queue(their_queue):
+    bare = pyopencl.Buffer(their_queue.context, pyopencl.mem_flags.READ_WRITE, 4)
+    with pytest.raises(ValueError, match="Wrap the queue first"):
+        cl.wrap(bare)
+    with cl.wrap(their_queue), cl.wrap(bare) as ours:
+        assert ours.nbytes == 4

@@ -227,14 +227,14 @@ def test_records_of_another_layout_are_refused(kernels, name, dtype):
     with pytest.raises(TypeError, match="another layout"):
         put(kernels[f"put_{name}"], dtype, np.zeros((), dtype))
     with pytest.raises(TypeError, match=f"`{name} value`"):
-        put(kernels[f"put_{name}"], ("u1", 32), np.zeros((), dtype))
+        put(kernels[f"put_{name}"], ("V1", 32), np.zeros((), dtype))
 
 
 def test_what_a_pointer_takes(kernels):
     with cl.Buffer(96, "u1") as raw:
         for name, dtype, arguments in [
             ("untyped", "f8", ()),
-            ("put_float", "u1", (1,)),
+            ("put_float", "V1", (1,)),
             ("put_float", cl.dtypes.float4, (1,)),
             ("put_float4", "f4", ((1, 1, 1, 1),)),
             ("put_uchar", "?", (1,)),
@@ -248,6 +248,7 @@ def test_what_a_pointer_takes(kernels):
             assert raw.read().any(), name
         for name, dtype, arguments in [
             ("put_float", "f8", (1,)),
+            ("put_float", "u1", (1,)),
             ("put_float", "i4", (1,)),
             ("put_uint", "i4", (1,)),
             ("put_float4", cl.dtypes.float2, ((1, 1, 1, 1),)),
@@ -437,7 +438,7 @@ def test_repeated_launches_need_no_python_checks(program, kernels, monkeypatch):
                 program["add"]([4], x.view("i4"), 0)
             kernels["put_outer"](1, out, np.zeros(1, OUTER))
             for pair in ([n, 1], complex(n), np.array([n, 0.5])):
-                kernels["put_float2"](1, out.view("u1"), pair)
+                kernels["put_float2"](1, out.view("V1"), pair)
 
         launches(1)
         monkeypatch.delattr(KernelState, "launch")
@@ -543,3 +544,53 @@ def test_every_way_to_call_a_kernel_agrees(program):
             doubling(1, x, 500)
         assert x.read().tolist() == [2220, 22]
         assert type(program["add"]) is type(cl.wrap(add.extract())) is cl.Kernel
+
+
+def test_only_memory_without_a_dtype_passes_for_any_type(kernels):
+    with cl.Buffer(64) as plain, cl.wrap(bytes(64)) as read, plain.mimic() as mimic:
+        for untyped in (plain, plain[:8], plain.reshape(2, 32)[0], read, mimic):
+            kernels["put_float"](1, untyped, 2)
+            assert (untyped.dtype, untyped[:4].read().view("f4")) == (np.uint8, [2])
+        with cl.wrap(np.zeros(64, "u1")) as pixels, pixels.mimic() as alike:
+            for typed in (pixels, pixels[:8], alike, plain.view("u1")):
+                with pytest.raises(TypeError, match="holds uint8"):
+                    kernels["put_float"](1, typed, 2)
+
+
+def test_messages_name_the_remedy(kernels):
+    with cl.Buffer(32, np.float16) as halves:
+        with pytest.raises(TypeError, match="vector of 16 floats.*calls half"):
+            kernels["put_float16"](1, halves, (0,) * 16)
+        with pytest.raises(TypeError, match="cl.raw.ffi.NULL is a null pointer"):
+            kernels["optional"](1, None, halves.view("i4"))
+
+
+RECORDS = {
+    "float a[1025]; int n;": (
+        [("a", "f4", 1025), ("n", "i4")],
+        [[("a", "i4", 1025), ("n", "i4")], [("a", "f4", 1025), ("n", "f4")]],
+    ),
+    "float mass, charge;": ("f4,f4", [[("charge", "f4"), ("mass", "f4")]]),
+    "int a; uint b;": ("i4,u4", ["i4,i4", "u4,u4"]),
+    "struct { struct { short x, y; } p[2]; } in; int n;": (
+        [("in", [("p", [("x", "i2"), ("y", "i2")], 2)]), ("n", "i4")],
+        [[("in", [("p", [("y", "i2"), ("x", "i2")], 2)]), ("n", "i4")], "i4,i4,i4"],
+    ),
+    "union { int i; float f; } u; int n;": ("f4,i4", ["u4,i4", "i2,i2,i4"]),
+    "PAIR(float, low, high)": ("f4,f4", [[("high", "f4"), ("low", "f4")], "f4,i4"]),
+}
+
+
+@pytest.mark.parametrize("members", RECORDS)
+def test_records_are_checked_whole(members):
+    right, wrongs = RECORDS[members]
+    source = f"""#define PAIR(T, a, b) T a; T b;
+        typedef struct {{ {members} }} S;
+        kernel void size(global S *s, global int *out) {{ *out = sizeof *s; }}"""
+    with cl.Program(source) as program, ints([0]) as out:
+        with cl.Buffer(1, right) as record:
+            program["size"](1, record, out)
+            assert out.read() == [record.nbytes]
+        for wrong in wrongs:
+            with cl.Buffer(1, wrong) as record, pytest.raises(TypeError, match="another layout"):
+                program["size"](1, record, out)

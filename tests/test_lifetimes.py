@@ -126,7 +126,8 @@ def test_the_collector_is_the_safety_net(kind):
 
 def test_no_copy_can_release_twice(kind):
     with MAKERS[kind]() as thing:
-        for duplicate in (pickle.dumps, *(() if kind is cl.Device else (copy.copy, copy.deepcopy))):
+        copies = [copy.copy] if hasattr(thing, "read") else [copy.copy, copy.deepcopy]
+        for duplicate in (pickle.dumps, *(() if kind is cl.Device else copies)):
             with pytest.raises(TypeError, match="retain"):
                 duplicate(thing)
 
@@ -350,3 +351,15 @@ def test_a_subclass_s_finaliser_need_not_call_ours(queue):
 def test_a_wait_that_would_deadlock_is_an_error(queue):
     with cl.UserEvent() as gate, queue._resource.lock, pytest.raises(cl.Error, match="finaliser"):
         gate.wait()
+
+
+@pytest.mark.parametrize("kind", [cl.Buffer, cl.SVM, cl.Image], indirect=True)
+def test_a_deep_copy_of_memory_is_a_copy(kind):
+    with MAKERS[kind]() as original:
+        original.fill(1)
+        layer = copy.deepcopy({"data": original, "again": original})
+        with layer["data"] as duplicate:
+            assert (type(duplicate), layer["again"] is duplicate) == (kind, True)
+            assert (duplicate.read() == 1).all()
+            duplicate.fill(2)
+            assert (original.read() == 1).all()

@@ -1,7 +1,8 @@
 """What could crash or hang, such as fork, exit and Ctrl-C, each in a process of its own."""
 
+import numpy as np
 import pytest
-from support import ROOT, output_of, require_concurrency, run_python
+from support import ROOT, is_simulator, output_of, require_concurrency, run_python, run_script
 
 SET_UP = """
         queue = cl.set_default()
@@ -70,9 +71,6 @@ PENDING = {
         for _ in range(99):
             x.enqueue_fill(1, wait_for=gate).add_done_callback(lambda event: time.sleep(60))
         gate.complete()""",
-    "long kernel": """
-        program["slow_set"](1, x, 4, 1, rounds(60))
-        cl.Buffer(1 << 24).enqueue_read()""",
     "shared array": """
         shared = cl.wrap(np.zeros(1 << 20, "i4"), copy=False)
         program["slow_set"](1, shared, 1 << 10, 1, rounds(0.2))
@@ -89,6 +87,82 @@ PENDING = {
 @pytest.mark.parametrize("case", PENDING)
 def test_exit_is_clean_and_prompt(case):
     assert output_of(f"{SET_UP}{PENDING[case]}\n        print('bye')", timeout=30) == "bye"
+
+
+def test_exit_finishes_issued_work(tmp_path):
+    script = f"""
+        out = cl.wrap(np.memmap({str(tmp_path / "out")!r}, "i4", "w+", shape=1024), copy=False)
+        program["slow_set"](1, out, 4, 7, rounds(3.5))
+        gate = cl.UserEvent()
+        out.fill(9, wait_for=gate)
+    """
+    output_of(SET_UP + script)
+    assert np.fromfile(tmp_path / "out", "i4")[:5].tolist() == [7, 7, 7, 7, 0]
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "words"),
+    [
+        ("raise KeyError", 1, "KeyError"),
+        ("raise KeyboardInterrupt", 130, "KeyboardInterrupt"),
+        ("timer.daemon = True; timer.start()", 130, "interrupted before the device had finished"),
+    ],
+)
+def test_an_error_or_ctrl_c_ends_the_wait_at_exit(ending, status, words):
+    require_concurrency()
+    script = f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        program["slow_set"](1, x, 4, 1, rounds(90))
+        cl.Buffer(1 << 24).enqueue_read()
+        timer = threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT])
+        {ending}
+    """
+    done = run_script(SET_UP + script, timeout=40)
+    assert done.returncode in (status, 128 - status), done.stderr
+    assert words in done.stderr
+
+
+def test_a_sigint_handler_from_c_survives():
+    script = """
+        import faulthandler, tempfile
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        faulthandler.register(signal.SIGINT, file=(log := tempfile.TemporaryFile()))
+        x.fill(2, wait_for=(gate := cl.UserEvent()))
+        gate.complete()
+        signal.raise_signal(signal.SIGINT)
+        print(x.read()[0], log.tell() > 0)
+    """
+    assert output_of(SET_UP + script) == "2 True"
+
+
+@pytest.mark.parametrize("declaration", ["float t[512]", "big s; float *t = s.a", "float t[F(1)]"])
+def test_a_large_private_array_runs_at_the_default_local_size(declaration):
+    script = f"""
+        source = '''#define F(n) 512 * n
+            typedef struct {{ float a[512]; }} big;
+            kernel void k(global float *out, int n) {{
+                {declaration};
+                for (int i = 0; i < n; i++) t[i] = i;
+                out[get_global_id(0)] = t[get_global_id(0) % n];
+            }}'''
+        kernel, out = cl.Program(source)["k"], cl.Buffer({512 if is_simulator() else 1 << 16}, "f4")
+        for size in (8, out.size, out.size):
+            kernel(size, out, 512)
+        print((out.read() == np.arange(out.size) % 512).all())
+    """
+    assert output_of(SET_UP + script) == "True"
+
+
+def test_a_kernel_with_a_long_name_runs_or_is_refused():
+    script = """
+        for name in ("k" * 240, "k" * 300):
+            try:
+                cl.Program("kernel void %s(global int *x) { *x += 1; }" % name)[name](1, x)
+                print(x.read()[0])
+            except cl.UnsupportedError as error:
+                print(str(error).endswith("shorten it"))
+    """
+    assert output_of(SET_UP + script).split() in (["2", "3"], ["2", "True"])
 
 
 def test_a_finaliser_can_save_a_large_buffer_at_exit():

@@ -1,5 +1,7 @@
 """Sources, includes, defines, diagnostics, binaries, SPIR-V and linking."""
 
+import ast
+import os
 import struct
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 from support import KERNELS, careless, has, ints, require, settle
 
 import clcommons as cl
+from clcommons.programs.build.private_memory import private_bytes
 from clcommons.programs.signature import Parameter
 
 pytestmark = pytest.mark.usefixtures("queue")
@@ -66,6 +69,7 @@ def test_several_sources_make_one_program():
         ('sizeof("a -DX=1 \\"b\\" /*")', 15),
         (np.float32(2), 2),
         (np.uint8(200), 200),
+        (np.int8(-128), -128),
     ],
 )
 def test_defines_are_text_and_never_options(value, expected):
@@ -161,8 +165,8 @@ def test_many_headers_that_include_each_other_stay_small(tmp_path):
 
 
 def test_endless_includes_are_an_error(tmp_path):
-    (tmp_path / "self.h").write_text('#include "self.h"\n#include "self.h"\n')
-    with pytest.raises(cl.BuildError, match="includes never end"):
+    (tmp_path / "self.h").write_text('#include "self.h"\n')
+    with pytest.raises(cl.BuildError, match="nested too deeply"):
         cl.Program.from_file(tmp_path / "self.h")
 
 
@@ -191,7 +195,7 @@ def test_warnings_go_through_warnings_from_the_cache_too():
 @pytest.mark.parametrize("as_on_nvidia", [False, True])
 def test_the_options_for_warnings_hold_for_one_build(monkeypatch, as_on_nvidia):
     if as_on_nvidia:
-        monkeypatch.setattr("clcommons.programs.compiler.NVIDIA", cl.current_platform().name)
+        monkeypatch.setattr("clcommons.programs.build.compiler.NVIDIA", cl.current_platform().name)
     source = f"{careless()}\n#define VALUE 1\n{GIVE}"
     for _ in range(2):
         with pytest.raises(cl.BuildError, match="<source>:1:.*discards"):
@@ -360,3 +364,96 @@ def test_a_shared_program_is_built_once_and_goes_with_its_context(layer):
     cl.current_context().pool.trim()
     settle()
     assert not layer.balance() - before
+
+
+def test_a_numpy_scalar_in_defines_keeps_its_width_and_sign():
+    defines = {
+        "A": np.int64(100_000),
+        "B": np.uint64(1),
+        "C": np.uint32(1),
+        "D": np.int32(-(2**31)),
+    }
+    checks = ["A * A == 10000000000L", "B << 40 > 0", "-C > 0", "sizeof(D) == 4", "D < 0"]
+    value = " + ".join(f"({check})" for check in checks)
+    assert given_by(cl.Program(GIVE, options="-w", defines=defines | {"VALUE": value})) == 5
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+TWO = {"inc/c.h": "#define VALUE 2\n"}
+PREPROCESSING = {
+    "has_include": ('#if __has_include("c.h")\n#include "c.h"\n#endif', TWO),
+    "angle brackets": ("#include <c.h>", TWO | {"src/c.h": "#define VALUE 1\n"}),
+    "beside first": ('#include "c.h"', {"inc/c.h": "#error", "src/c.h": "#define VALUE 2\n"}),
+    "macro": ('#define H "x.h"\n#undef H\n#define H "c.h"\n#include H', TWO),
+    "continued line": ('#include \\\n "c.h"', TWO),
+    "parent folder": ('#include "../inc/c.h"', TWO),
+    "line": ('#include "l.h"', {"inc/l.h": "\nenum { VALUE = __LINE__ };\n"}),
+    "guard with an exception": (
+        '#include "t.h"\n#define AGAIN 2\n#include "t.h"',
+        {"inc/t.h": "#if !T || AGAIN\n#if T\n#define VALUE 2\n#endif\n#define T 1\n#endif"},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", PREPROCESSING)
+def test_the_compiler_preprocesses_and_sees_every_edit(tmp_path, monkeypatch, case):
+    main, headers = PREPROCESSING[case]
+    write_files(tmp_path, {"src/main.cl": f"{main}\n{GIVE}", "elsewhere/c.h": "#error"})
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    for expected in (2, 3):
+        for name, text in headers.items():
+            edited = text.replace("VALUE 2", f"VALUE {expected}")
+            write_files(tmp_path, {name: "\n" * (expected - 2) + edited})
+            os.utime(tmp_path / name, (0, 0))
+        program = cl.Program.from_file(tmp_path / "src/main.cl", include_dirs=tmp_path / "inc")
+        assert given_by(program) == expected
+
+
+@pytest.mark.parametrize("include", ['#include "real.h"', '#define H "real.h"\n#include H'])
+@pytest.mark.parametrize("fate", ["edited", "deleted"])
+def test_checks_use_the_headers_as_they_were_at_the_build(tmp_path, include, fate):
+    header = tmp_path / "real.h"
+    header.write_text("typedef float real;")
+    source = f"{include}\nkernel void put(global real *x, real a) {{ *x = a; }}"
+    with cl.Program(source, include_dirs=tmp_path) as program, cl.Buffer(1, "f4") as x:
+        header.write_text("typedef int real;") if fate == "edited" else header.unlink()
+        program["put"](1, x, 2.5)
+        assert x.read() == [2.5]
+
+
+def test_options_in_a_list_keep_their_spaces(tmp_path):
+    write_files(tmp_path, {"my -g folder/c.h": "#define VALUE (SUM) * 2\n"})
+    folder = str(tmp_path / "my -g folder")
+    for options in (["-I", folder, "-D", "SUM=1 + 2"], [f"-I{folder}", "-DSUM=1 + 2"]):
+        assert given_by(cl.Program('#include "c.h"\n' + GIVE, options=options)) == 6
+    with pytest.raises(ValueError, match="an item of its own"):
+        cl.Program(GIVE, options=["-DVALUE=1 -DOTHER=2"])
+
+
+def test_a_missing_header_of_pyopencl_s_names_its_folder():
+    source = "#include <pyopencl-complex.h>\n#define VALUE cfloat_new(4, 0).real\n" + GIVE
+    with pytest.raises(cl.BuildError, match="pass include_dirs=") as caught:
+        cl.Program(source)
+    folder = ast.literal_eval(str(caught.value).rpartition("include_dirs=")[2])
+    assert given_by(cl.Program(source, include_dirs=folder, options="-w")) == 4
+
+
+@pytest.mark.parametrize(
+    ("code", "nbytes"),
+    [
+        ("kernel void k(global int *x) { int i = x[0], j = x[99]; x[i] = j; return x[5]; }", 0),
+        ("void f() { local float a[999]; float b[4], c[2][3] = {{1}}; }", 40),
+        ("#define N (2 * M)\n#define M 1 << 3\nvoid f() { short t[N + 1]; }", 34),
+        ("enum { N = 8 }; typedef struct { int a[N]; } S; void f() { S s[4], *p; }", 136),
+        ("typedef float row[16]; void f() { row a, b; }", 128),
+        ("#define SCRATCH char t[7];\n", 7),
+        ("void f() { int t[SIZE(3)]; }", float("inf")),
+    ],
+)
+def test_the_estimate_of_private_memory(code, nbytes):
+    assert private_bytes(code) == nbytes

@@ -122,3 +122,29 @@ def test_an_error_does_not_leave_the_scope_waiting_for_a_user_event():
     with pytest.raises(KeyError), cl.with_release() as own, cl.with_default():
         own(ints([1])).fill(2, wait_for=own(cl.UserEvent()))
         raise KeyError
+
+
+def test_the_scope_of_an_abandoned_async_generator_does_not_stay_current(queue):
+    async def batches():
+        with cl.with_default():
+            yield
+
+    async def main():
+        async for _ in batches():
+            break
+        await asyncio.sleep(0.05)
+        return cl.current_queue()
+
+    assert asyncio.run(main()) is queue
+
+
+def test_the_default_may_be_a_borrowed_queue(shared_context):
+    with cl.Queue(shared_context) as mine:
+        try:
+            made = cl.set_default()
+            assert not cl.set_default(made).released
+            assert cl.set_default(mine) is cl.current_queue() is mine
+            assert (cl.current_context(), made.released) == (shared_context, True)
+        finally:
+            cl.clear_default()
+        assert not mine.released

@@ -36,8 +36,13 @@ extern void clc_notify(uintptr_t token);
 /* The oldest token, or 0 if none came in time. */
 extern uintptr_t clc_next_token(double seconds);
 
-/* Makes exit() skip the libraries' clean-up, in which drivers wait for a kernel or crash under it. */
-extern void clc_exit_without_drivers(void);
+/* Makes exit() skip the libraries' clean-up, in which drivers wait for a kernel or crash under it.
+ * An exit status of 0 is replaced by `status`. */
+extern void clc_exit_without_drivers(int status);
+
+/* Python's signal.signal() also replaces the system's handler of SIGINT. These keep that one. */
+extern void clc_save_sigint(void);
+extern void clc_restore_sigint(void);
 
 /* These return an execution status, or the error that kept them from learning it. */
 extern cl_int clc_spin(cl_event event, double seconds);

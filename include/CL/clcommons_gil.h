@@ -7,7 +7,7 @@
 
 #define IS_CALL(prefix) (!strncmp(__func__, "_cffi_f_" prefix, sizeof("_cffi_f_" prefix) - 1))
 #define RETURNS_AT_ONCE                                                                     \
-    (IS_CALL("quick_") || IS_CALL("clFlush") || IS_CALL("clReleaseEvent") ||                \
+    (IS_CALL("clc_save") || IS_CALL("clc_restore") || IS_CALL("quick_") || IS_CALL("clFlush") || IS_CALL("clReleaseEvent") ||                \
      IS_CALL("clRetain") || IS_CALL("clGetEvent") || IS_CALL("clEnqueueFill") ||            \
      IS_CALL("clEnqueueCopy") || IS_CALL("clEnqueueMarker") || IS_CALL("clEnqueueBarrierW"))
 

@@ -20,7 +20,7 @@
     X(Plan, default_local) X(Plan, kernel) X(Plan, local_budget)                      \
     X(Plan, local_sizes) X(Plan, rules)                                               \
     X(Rule, dtypes) X(Rule, form) X(Rule, last) X(Rule, numbers) X(Rule, terms)       \
-    X(Local, dtype) X(Local, nbytes)
+    X(Local, _layout) X(Local, nbytes)
 
 #define DECLARE_CLASS(class) PyTypeObject *class;
 #define DECLARE_OFFSET(class, name) Py_ssize_t class##name;

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Sequence
 
 import clcommons as cl
-from clcommons.programs import cache
+from clcommons.programs.build import cache
 from clcommons.raw import loader
 from clcommons.runtime.discovery import indexed_devices
 

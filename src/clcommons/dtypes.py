@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import functools
 import re
+import zlib
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -149,8 +150,8 @@ def declaration(dtype: DTypeLike) -> str:
 
     Examples:
         >>> print(cl.dtypes.declaration(cl.dtypes.struct("pair", {"key": "uint", "size": "float"})))
-        #ifndef CLCOMMONS_DECLARED_pair
-        #define CLCOMMONS_DECLARED_pair
+        #ifndef CLCOMMONS_DECLARED_pair_...
+        #define CLCOMMONS_DECLARED_pair_...
         typedef struct {
             uint key;
             float size;
@@ -169,11 +170,10 @@ def declaration(dtype: DTypeLike) -> str:
         for member, field in fields.items()
     )
     is_packed = _alignment(dtype) < max(map(_alignment, fields.values()))
-    return (
-        f"{''.join(inner)}#ifndef CLCOMMONS_DECLARED_{name}\n#define CLCOMMONS_DECLARED_{name}\n"
-        f"typedef struct {'__attribute__((packed)) ' if is_packed else ''}{{\n{members}}} {name};\n"
-        "#endif\n"
-    )
+    text = f"typedef struct {'__attribute__((packed)) ' * is_packed}{{\n{members}}} {name};\n"
+    # With the checksum, another struct of the same name is a compile error and is not skipped.
+    guard = f"CLCOMMONS_DECLARED_{name}_{zlib.crc32(text.encode()):08x}"
+    return f"{''.join(inner)}#ifndef {guard}\n#define {guard}\n{text}#endif\n"
 
 
 def to_bytes(values: object, dtype: DTypeLike) -> bytes:

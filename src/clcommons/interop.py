@@ -12,6 +12,9 @@ from clcommons.memory.base import Memory
 from clcommons.memory.buffer import Buffer
 from clcommons.memory.layout import Layout, dense_layout
 from clcommons.memory.svm import SVM
+from clcommons.programs.build import building
+from clcommons.programs.kernel import Kernel
+from clcommons.programs.program import Program
 from clcommons.runtime.context import Context
 from clcommons.runtime.event import Event
 from clcommons.runtime.handle import KINDS, Handle
@@ -62,7 +65,14 @@ def _host(memory: Any, queue: Queue | None) -> None:
     lane = queue and _share(queue)
     with memory._resource.lock:
         storage = memory._live()
-        for guest in [lane] if lane else [lane for lane in storage.site.lanes if lane.is_shared]:
+        guests = [lane] if lane else [lane for lane in storage.site.lanes if lane.is_shared]
+        if not guests:
+            raise ValueError(
+                "PyOpenCL's memory comes without a queue, so our commands could overtake its own. "
+                "Wrap the queue first and keep it, as in cl.set_default(cl.wrap(queue)), or wrap a "
+                "pyopencl.array.Array that has one"
+            )
+        for guest in guests:
             storage.add_guest(guest)
 
 
@@ -173,6 +183,15 @@ def _ours(theirs: Any) -> Any:
     return None
 
 
+def _describe(program: Program, text: object) -> None:
+    """Learn the signatures of PyOpenCL's program, which it builds without them by default."""
+    with program._held() as state:
+        if state.recipe is None and not state.is_described:
+            if state.source is None and isinstance(text, str):
+                state.take_source(text)
+            building.describe(state)
+
+
 def from_pyopencl(theirs: Any) -> Any:
     """Our wrapper for an object of PyOpenCL's, or `None` for anything else."""
     import pyopencl.array
@@ -184,4 +203,11 @@ def from_pyopencl(theirs: Any) -> Any:
             _share(ours)
         elif isinstance(ours, Memory):
             _host(ours, None)
+        elif isinstance(ours, Program):
+            # PyOpenCL's cache makes a program from a binary, and only its object has the text.
+            _describe(ours, getattr(theirs, "_source", None))
+        elif isinstance(ours, Kernel):
+            with ours.program as program:
+                _describe(program, None)
+            ours._resource.parameters = ours._resource.parent.signatures[ours.name]
         return ours

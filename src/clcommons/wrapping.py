@@ -1,5 +1,6 @@
 """`wrap`: from host data, or from another library's handle, to a clcommons object."""
 
+import mmap
 import sys
 from typing import TYPE_CHECKING, Any, overload
 
@@ -94,6 +95,8 @@ def wrap(
         raise ValueError(f"copy=False needs an array to share, not a {type(data).__name__}")
     if isinstance(data, bytes | bytearray) and dtype is not None:
         data = convert(data, np.dtype(dtype), "data")  # in the byte order that was named
+    holder = data.obj if isinstance(data, memoryview) and data.format == "B" else data
+    is_untyped = dtype is None and isinstance(holder, bytes | bytearray | mmap.mmap)
     if dtype is None:
         data = as_array(data, "data")
     item = dense_layout((), data.dtype if dtype is None else dtype)
@@ -104,4 +107,4 @@ def wrap(
         raise ValueError(
             "copy=False needs a C-contiguous array of the right dtype, in the machine's byte order"
         )
-    return Buffer._from_host(array, flags, copy, context)
+    return Buffer._from_host(array, is_untyped, flags, copy, context)

@@ -2,7 +2,7 @@
 
 from clcommons import Queue
 from clcommons.algorithms import parameters as lists
-from clcommons.algorithms.job import Job
+from clcommons.algorithms.job import Job, versioned
 
 
 class Elementwise:
@@ -11,7 +11,7 @@ class Elementwise:
     def __init__(self, parameters: str, body: str, preamble: str = "") -> None:
         self._parameters = lists.parse(parameters)
         self._head = (
-            f"{preamble}\n{lists.macros(self._parameters)}"
+            f"{versioned(preamble)}\n{lists.macros(self._parameters)}"
             f"INLINE void apply(DECLARED, const long i) {{\n{body}\n;}}"
         )
 

@@ -1,11 +1,10 @@
 """What every algorithm needs: kernels for its devices, temporaries, and slices made passable."""
 
 import functools
+import itertools
 import os
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
-
-import numpy as np
 
 from clcommons import (
     Buffer,
@@ -29,6 +28,7 @@ _PRELUDE = """#ifdef cl_khr_fp64
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 """
 _NARROWEST_GROUP = 16
+_versions = itertools.count()
 
 
 class Tiling(NamedTuple):
@@ -72,8 +72,13 @@ def check_buffer(buffer: object, name: str, is_written: bool = False) -> Buffer:
     return buffer
 
 
+def versioned(preamble: str) -> str:
+    """A user's preamble, made unlike any earlier one if the headers that it includes may differ."""
+    return f"{preamble}\n// {next(_versions)}\n" if "include" in preamble else preamble
+
+
 def as_bytes(buffer: Buffer) -> Buffer:
-    return buffer.view(np.uint8)
+    return buffer.view("V1")  # which passes for any type
 
 
 class Workshop:
@@ -85,7 +90,7 @@ class Workshop:
             self.alignment = max(device.mem_base_addr_align for device in devices) // 8
             self.compute_units = max(device.max_compute_units for device in devices)
             self.has_double = all(device.double_fp_config for device in devices)
-        self.kernels: dict[tuple[str, str], Kernel] = {}
+        self.kernels: dict[tuple[object, ...], Kernel] = {}
 
 
 class Job:
@@ -115,8 +120,9 @@ class Job:
         return _tiling(group, on_cpu if group == 1 else on_gpu)
 
     def kernel(self, name: str, tiling: Tiling, head: str, *files: str) -> Kernel:
-        """A kernel of the program that `head` and `files` make. One `head` has one `tiling`."""
-        kernel = self.shop.kernels.get((name, head))
+        """A kernel of the program that `head` and `files` make."""
+        key = name, tiling, head, files
+        kernel = self.shop.kernels.get(key)
         if kernel is None:
             if re.search(r"\bdouble\d*\b", head) and not self.shop.has_double:
                 raise UnsupportedError("the device has no double precision")
@@ -124,13 +130,13 @@ class Job:
             source = "\n".join([_PRELUDE + sizes, head, *map(_kernel_file, files)])
             with self._buffer.context as context:
                 kernel = Program.shared(source, context=context)[name]
-            self.shop.kernels[name, head] = kernel
+            self.shop.kernels[key] = kernel
         return kernel
 
     def launch(self, kernel: Kernel, groups: int, *arguments: object) -> None:
         kernel(groups * self.shop.group, *arguments, queue=self.queue)
 
-    def temporary(self, count: int, dtype: "DTypeLike" = np.uint8) -> Buffer:
+    def temporary(self, count: int, dtype: "DTypeLike" = "V1") -> Buffer:
         buffer = self._buffer.mimic(count, dtype, "read_write")
         self._owned.append(buffer)
         return buffer

@@ -17,6 +17,8 @@ class Monoid(NamedTuple):
     dtype: DType
     neutral: str
     combine: str
+    helpers: str = ""
+    is_commutative: bool = True
 
 
 def check_numeric(dtype: DType, name: str, kinds: str = "biufc") -> DType:
@@ -62,6 +64,56 @@ def monoid(operation: str, result: DType) -> Monoid:
         return Monoid(dtype, "0", "a + b")
     one = f"({dtypes.c_name(dtype)})(1, 0)" if dtype.kind == "c" else "1"
     return Monoid(dtype, one, product(dtype, "a", "b"))
+
+
+_SCALED = """
+INLINE long exponent_of(NUMBER v) {
+    const REAL size = SIZE(v);
+    return size > 0 && isfinite(size) ? ilogb(size) : 0;
+}
+INLINE ACC scaled(NUMBER v) {
+    const long e = exponent_of(v);
+    return (ACC){ldexp(v, (int)-e), e, e, e};
+}
+INLINE ACC scaled_product(const ACC a, const ACC b) {
+    ACC p = scaled(PRODUCT);
+    p.exponent += a.exponent + b.exponent;
+    const bool is_zero = SIZE(a.fraction) == 0;
+    p.lowest = is_zero ? a.lowest : min(min(a.lowest, a.exponent + b.lowest), p.exponent);
+    p.highest = is_zero ? a.highest : max(a.highest, a.exponent + b.highest);
+    return p;
+}
+INLINE NUMBER unscaled(const ACC a) {
+    if (a.lowest < UNDERFLOW) return a.fraction * 0;
+    const int exponent = clamp(a.exponent, -4096L, 4096L);
+    return ldexp(a.fraction, a.highest > OVERFLOW ? 1 << 16 : exponent);
+}
+"""
+
+
+@functools.cache
+def running_product(dtype: DType) -> Monoid:
+    """Products of floats as a fraction and an exponent, between `scaled` and `unscaled`.
+
+    A tile's own product may overflow where the running one does not, and zero times that is NaN.
+    The extreme exponents so far are kept too, since in NumPy's order of work a product that has
+    once become zero or infinite stays so.
+    """
+    limits, name = np.finfo(dtype), dtypes.c_name(dtype)
+    fields = [("fraction", dtype), ("exponent", "long"), ("lowest", "long"), ("highest", "long")]
+    macros = {
+        "NUMBER": name,
+        "REAL": dtypes.c_name(limits.dtype),
+        "SIZE(v)": "fmax(fabs(v.x), fabs(v.y))" if dtype.kind == "c" else "fabs(v)",
+        "PRODUCT": product(dtype, "a.fraction", "b.fraction"),
+        "UNDERFLOW": limits.minexp - limits.nmant - 1,
+        "OVERFLOW": limits.maxexp - 1,
+    }
+    helpers = "".join(f"#define {macro} {text}\n" for macro, text in macros.items()) + _SCALED
+    neutral = f"scaled({monoid('multiply', dtype).neutral})"
+    return Monoid(
+        dtypes.struct("scaled_number", fields), neutral, "scaled_product(a, b)", helpers, False
+    )
 
 
 def source(name: str, stored: DType) -> str:

@@ -8,13 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from clcommons import Buffer, Kernel, Queue, dtypes
-from clcommons.algorithms import numbers
+from clcommons.algorithms import complex_text, numbers
 from clcommons.algorithms import parameters as lists
-from clcommons.algorithms.job import Job, Tiling, check_buffer
+from clcommons.algorithms.job import Job, Tiling, check_buffer, versioned
 from clcommons.algorithms.numbers import DType, Monoid
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
+
+
+_AS_COMPLEX = (
+    "INLINE ACC clc_complex(ACC z, int lanes) { return (ACC)(z.x, lanes > 1 ? z.y : 0); }\n"
+)
 
 
 def head_of(monoid: Monoid, parameters: str, element: str, preamble: str = "") -> str:
@@ -22,6 +27,7 @@ def head_of(monoid: Monoid, parameters: str, element: str, preamble: str = "") -
     return (
         f"{dtypes.declaration(monoid.dtype)}{preamble}\n{lists.macros(lists.parse(parameters))}"
         f"#define ACC {dtypes.c_name(monoid.dtype)}\n#define NEUTRAL neutral()\n"
+        f"{_AS_COMPLEX if monoid.dtype.kind == 'c' else ''}{monoid.helpers}"
         f"INLINE ACC neutral(void) {{ const ACC value =\n{monoid.neutral}\n; return value; }}\n"
         f"INLINE ACC combine(const ACC a, const ACC b) {{ return\n{monoid.combine}\n; }}\n"
         f"INLINE ACC element(DECLARED, const long i) {{ return\n{element}\n; }}\n"
@@ -66,21 +72,46 @@ class Reduction:
     """What `reduction` returns. Call it with the parameters' arguments, in any context."""
 
     def __init__(
-        self, monoid: Monoid, parameters: str | None, element: str, preamble: str = ""
+        self,
+        monoid: Monoid,
+        parameters: str | None,
+        element: str,
+        preamble: str = "",
+        users_map: str = "",
     ) -> None:
         self._recipe = monoid, element, preamble
         self._parameters = parameters
-        self._heads: dict[str, str] = {}
+        self._users_map = users_map
+        self._heads: dict[tuple[object, ...], str] = {}
 
     def __call__(self, *args: object, queue: Queue | None = None) -> Any:
         (monoid, element, preamble), parameters = self._recipe, self._parameters
         if parameters is None:
             stored = check_buffer(args[0], "x").dtype if args else monoid.dtype
             parameters = numbers.source("x", stored)
-            preamble = dtypes.declaration(stored) + preamble
-        if parameters not in self._heads:
-            self._heads[parameters] = head_of(monoid, parameters, element, preamble)
-        return _reduce(self._heads[parameters], parameters, monoid.dtype, args, queue)
+            if stored.names is not None:
+                preamble = dtypes.declaration(stored) + preamble
+        complex_names = _complex_operands(parameters, args) if self._users_map else []
+        key = parameters, preamble, *complex_names
+        if key not in self._heads:
+            complex_text.check(self._users_map, complex_names, preamble, "map")
+            self._heads[key] = head_of(monoid, parameters, element, preamble)
+        return _reduce(self._heads[key], parameters, monoid.dtype, args, queue)
+
+
+def _complex_operands(parameters: str, args: Sequence[object]) -> list[str]:
+    return [
+        parameter.name
+        for parameter, value in zip(lists.parse(parameters), args, strict=False)
+        if isinstance(value, complex) or getattr(getattr(value, "dtype", 0), "kind", 0) == "c"
+    ]
+
+
+def _widened(expression: str) -> str:
+    """`expression` as a complex number. OpenCL would put a real one in both parts."""
+    if expression.lstrip().startswith("{"):
+        return expression
+    return f"clc_complex(({expression}\n), vec_step(({expression}\n)))"
 
 
 def reduction(
@@ -120,7 +151,12 @@ def reduction(
     if parameters is not None:
         lists.parse(parameters)
     dtypes.c_name(result)
-    return Reduction(Monoid(result, neutral, combine), parameters, map, preamble)
+    if result.kind == "c":
+        complex_text.check(combine, ("a", "b"), preamble, "combine")
+        neutral, combine = _widened(neutral), _widened(combine)
+    element = _widened(map) if result.kind == "c" else map
+    monoid = Monoid(result, neutral, combine)
+    return Reduction(monoid, parameters, element, versioned(preamble), map)
 
 
 @functools.cache

@@ -22,13 +22,14 @@ def _head(monoid: Monoid, parameters: str, element: str, store: str) -> str:
     )
 
 
-def _scan(job: Job, head: str, itemsize: int, values: Sequence[object], count: int) -> None:
+def _scan(job: Job, head: str, monoid: Monoid, values: Sequence[object], count: int) -> None:
     """Total the tiles level by level, and then hand the carries back down."""
-    tiling = job.tiling(on_cpu=8192, on_gpu=max(64 // max(itemsize, 4) - 1, 1))
+    itemsize = monoid.dtype.itemsize
+    tiling = job.tiling(on_cpu=8192, on_gpu=max(64 // max(itemsize, 4) - 1, 1) | 1)
     kernel = job.kernel("scan", tiling, head, *_FILES)
     levels: list[Buffer] = []
     if count > tiling.tile:
-        reduce = job.kernel("reduce", tiling, head, *_FILES)
+        reduce = job.kernel("reduce" if monoid.is_commutative else "total", tiling, head, *_FILES)
         levels = reduce_levels(job, reduce, tiling, values, count, itemsize, tiling.tile)
     counts = [count, *(level.size // itemsize for level in levels)]
     unused = levels[0] if levels else values[-1]  # a pointer that the kernel does not follow
@@ -39,17 +40,21 @@ def _scan(job: Job, head: str, itemsize: int, values: Sequence[object], count: i
 
 
 @functools.cache
-def _totals_head(operation: str, stored: DType, result: DType, inclusive: bool) -> tuple[str, int]:
+def _totals_head(
+    operation: str, stored: DType, result: DType, inclusive: bool
+) -> tuple[str, Monoid]:
     monoid = numbers.monoid(operation, result)
+    element, total = numbers.load("x", stored, monoid.dtype), "after" if inclusive else "before"
+    if operation == "multiply" and result.kind in "fc":
+        monoid = numbers.running_product(monoid.dtype)
+        element, total = f"scaled({element})", f"unscaled({total})"
     parameters = f"{numbers.source('x', stored)}, {dtypes.c_name(result)} *out"
-    store = numbers.store("out", result, "after" if inclusive else "before")
-    head = _head(monoid, parameters, numbers.load("x", stored, monoid.dtype), store)
-    return head, monoid.dtype.itemsize
+    return _head(monoid, parameters, element, numbers.store("out", result, total)), monoid
 
 
 def scan_into(job: Job, source: Buffer, out: Buffer, operation: str, inclusive: bool) -> None:
-    head, itemsize = _totals_head(operation, source.dtype, out.dtype, inclusive)
-    _scan(job, head, itemsize, (source, out), source.size)
+    head, monoid = _totals_head(operation, source.dtype, out.dtype, inclusive)
+    _scan(job, head, monoid, (source, out), source.size)
 
 
 def scan(
@@ -128,5 +133,11 @@ def compress(mask: Buffer, buffer: Buffer, *, queue: Queue | None = None) -> Buf
         mask, data = job.passable(mask), job.passable(buffer)
         out = own(buffer.mimic(int(_count_nonzero(mask, queue=queue)), flags="read_write"))
         head = _selection_head(mask.dtype, buffer.dtype.itemsize, counter)
-        _scan(job, head, counter.itemsize, (mask, as_bytes(data), as_bytes(out)), mask.size)
+        _scan(
+            job,
+            head,
+            numbers.monoid("add", counter),
+            (mask, as_bytes(data), as_bytes(out)),
+            mask.size,
+        )
         return out

@@ -1,6 +1,7 @@
 """The verbs of all memory that has a shape: buffers, shared virtual memory and images."""
 
 import contextlib
+import copy
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -38,7 +39,6 @@ from clcommons.runtime.queue import Queue
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-_BYTE = np.dtype(np.uint8)
 _COPY_KINDS = {
     (False, False): CommandType.COPY_BUFFER,
     (False, True): CommandType.COPY_BUFFER_TO_IMAGE,
@@ -116,6 +116,35 @@ class DeviceArray(Memory):
         else:
             name = key if type(key) is int else object()
         return self._view(name, lambda layout: layout.indexed(key, len(shape)))
+
+    def __setitem__(self, key: Any, value: object) -> None:
+        """Write to `self[key]`: device memory, one element, or host data that broadcasts to it."""
+        view = self[key]
+        if isinstance(value, DeviceArray):
+            view.copy_from(value)
+        elif view._is_one_element(value):
+            view.fill(value)
+        else:
+            data = convert(value, view.dtype, "value")
+            is_same = data.size == view._layout.size
+            view.write(data if is_same else np.broadcast_to(data, view._layout.shape))
+
+    def _is_one_element(self, value: object) -> bool:
+        is_record = self.dtype.names is not None and isinstance(value, tuple)
+        return is_record or isinstance(value, int | float | complex | np.generic)
+
+    def mimic(self) -> Self:
+        """New memory like this. Nothing is copied."""
+        raise NotImplementedError
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """New memory in the same context, with the same contents."""
+        with let_release(self.mimic()) as duplicate:
+            duplicate.copy_from(self)
+            memo[id(self)] = duplicate
+            for name, value in getattr(self, "__dict__", {}).items():  # of a user's subclass
+                setattr(duplicate, name, copy.deepcopy(value, memo))
+            return duplicate
 
     def __array__(self, dtype: "DTypeLike | None" = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -297,7 +326,7 @@ class DeviceArray(Memory):
         here, there = self._layout, source._layout
         if here.dtype == there.dtype:
             check_shape(there.shape, here.shape, "source")
-        elif _BYTE not in (here.dtype, there.dtype):
+        elif not (here.is_untyped or there.is_untyped):
             raise TypeError(
                 f"source has dtype {there.dtype}, and it must have dtype {here.dtype}; "
                 "source.view(dtype) reinterprets its bytes"

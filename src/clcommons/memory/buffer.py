@@ -35,7 +35,8 @@ class Buffer(DeviceArray):
 
     Args:
         shape: A length or a tuple of them.
-        dtype: Any NumPy dtype without Python objects. `uint8` counts as untyped bytes.
+        dtype: Any NumPy dtype without Python objects. Without one the buffer is plain bytes, which
+            read as `uint8` and pass for any type.
         flags: What kernels may do: `"read_write"`, `"read_only"` or `"write_only"`.
         context: The default is the current one.
 
@@ -54,7 +55,7 @@ class Buffer(DeviceArray):
     def __init__(
         self,
         shape: int | tuple[int, ...],
-        dtype: "DTypeLike" = np.uint8,
+        dtype: "DTypeLike | None" = None,
         flags: Named[MemFlags] = "read_write",
         *,
         context: Context | None = None,
@@ -67,13 +68,21 @@ class Buffer(DeviceArray):
 
     @classmethod
     def _from_host(
-        cls, array: Array, flags: Named[MemFlags], copy: bool, context: Context | None
+        cls,
+        array: Array,
+        is_untyped: bool,
+        flags: Named[MemFlags],
+        copy: bool,
+        context: Context | None,
     ) -> Self:
-        layout, bits = dense_layout(array.shape, array.dtype), flag_bits(flags)
+        layout, bits = (
+            dense_layout(array.shape, None if is_untyped else array.dtype),
+            flag_bits(flags),
+        )
         context = chosen_context(context)
         with context._resource.lock:
             if not copy:
-                return cls._blank()._own(shared_storage(context._live(), array, bits))
+                return cls._blank()._own(shared_storage(context._live(), array, layout, bits))
             buffer = cls._blank()._own(obtain(context._live(), layout, bits, quiet=True))
         return buffer._upload(array)
 
@@ -82,7 +91,7 @@ class Buffer(DeviceArray):
         cls, handle: CData, site: Site, kind: MemObjectType, flags: int
     ) -> Storage:
         nbytes = SIZE.ask(cls._getter, handle, lib.CL_MEM_SIZE)
-        storage = Storage(handle, site, dense_layout(nbytes, np.uint8), flags)
+        storage = Storage(handle, site, dense_layout(nbytes, None), flags)
         if whole := HANDLE.ask(cls._getter, handle, lib.CL_MEM_ASSOCIATED_MEMOBJECT):
             storage.root = (
                 ffi.cast("cl_mem", whole),
@@ -120,9 +129,9 @@ class Buffer(DeviceArray):
         """New memory in the same context, alike but for what is given. Nothing is copied."""
         layout = self._layout
         if shape is not None or dtype is not None:
-            layout = dense_layout(
-                layout.shape if shape is None else shape, layout.dtype if dtype is None else dtype
-            )
+            if dtype is None and not layout.is_untyped:
+                dtype = layout.dtype
+            layout = dense_layout(layout.shape if shape is None else shape, dtype)
         bits = self._resource.flags & CHOOSABLE if flags is None else flag_bits(flags)
         with self._resource.lock:
             return self._blank()._own(self._obtain_alike(self._live().site, layout.dense(), bits))

@@ -14,10 +14,14 @@ _MAX_AXES = 32
 
 
 class Layout:
-    """A shape and a dtype, with the offset and the strides in bytes. It never changes."""
+    """A shape and a dtype, with the offset and the strides in bytes. It never changes.
+
+    Memory that was given no dtype `is_untyped`: it reads as `uint8`, and passes for any type.
+    """
 
     __slots__ = (
-        "contiguous", "dtype", "nbytes", "offset", "shape", "size", "size_class", "stop", "strides",
+        "contiguous", "dtype", "is_untyped", "nbytes", "offset", "shape", "size", "size_class",
+        "stop", "strides",
     )  # fmt: skip
 
     def __init__(
@@ -26,6 +30,7 @@ class Layout:
         dtype: DType,
         offset: int = 0,
         strides: tuple[int, ...] | None = None,
+        is_untyped: bool = False,
     ) -> None:
         packed, step = [], dtype.itemsize
         for length in reversed(shape):
@@ -33,6 +38,7 @@ class Layout:
             step *= length or 1
         self.shape = shape
         self.dtype = dtype
+        self.is_untyped = is_untyped
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
         self.size_class = size_class(self.nbytes)
@@ -46,7 +52,9 @@ class Layout:
 
     def dense(self) -> "Layout":
         """The same elements, packed from the start of a block."""
-        return self if self.contiguous and not self.offset else Layout(self.shape, self.dtype)
+        if self.contiguous and not self.offset:
+            return self
+        return Layout(self.shape, self.dtype, is_untyped=self.is_untyped)
 
     def overlaps(self, other: "Layout") -> bool:
         return self.offset < other.stop and other.offset < self.stop
@@ -76,7 +84,8 @@ class Layout:
                 raise TypeError(f"indices must be integers or slices, not {type(part).__name__}")
         shape += self.shape[len(keys) :]
         strides += self.strides[len(keys) :]
-        return Layout(tuple(shape), self.dtype, offset if all(shape) else 0, tuple(strides))
+        offset = offset if all(shape) else 0
+        return Layout(tuple(shape), self.dtype, offset, tuple(strides), self.is_untyped)
 
     def reinterpreted(self, dtype: Any) -> "Layout":
         """The same bytes as another dtype. As in NumPy, the last axis changes its length."""
@@ -102,17 +111,17 @@ class Layout:
         if not self.contiguous:
             raise ValueError("only a contiguous buffer can be reshaped")
         resolved = np.broadcast_to(False, self.shape).reshape(shape).shape
-        return Layout(resolved, self.dtype, self.offset)
+        return Layout(resolved, self.dtype, self.offset, is_untyped=self.is_untyped)
 
 
 def _checked_layout(shape: object, dtype: Any) -> Layout:
-    lengths, item = to_sizes(shape, "shape"), np.dtype(dtype)
+    lengths, item = to_sizes(shape, "shape"), np.dtype(np.uint8 if dtype is None else dtype)
     if item.hasobject or not item.base.itemsize:
         raise TypeError(f"dtype must be numbers or records of a fixed size, not {item}")
     if len(lengths) > _MAX_AXES:
         raise ValueError(f"shape has {len(lengths)} axes, and the limit is {_MAX_AXES}")
     base = item.base if is_native(item.base) else item.base.newbyteorder("=")
-    return Layout(lengths + item.shape, base)
+    return Layout(lengths + item.shape, base, is_untyped=dtype is None)
 
 
 @functools.lru_cache(1024)
@@ -122,8 +131,8 @@ def _cached_layout(shape: object, dtype: Any, identity: int) -> Layout:
 
 
 def dense_layout(shape: Any, dtype: Any) -> Layout:
-    """The layout that a constructor's `shape` and `dtype` ask for."""
-    if isinstance(dtype, (type, str, np.dtype)):
+    """The layout that a constructor's `shape` and `dtype` ask for. `None` is plain bytes."""
+    if dtype is None or isinstance(dtype, (type, str, np.dtype)):
         lengths = shape if type(shape) is int else to_sizes(shape, "shape")
         return _cached_layout(lengths, dtype, id(dtype))
     return _checked_layout(shape, dtype)

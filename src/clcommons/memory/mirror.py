@@ -7,7 +7,7 @@ import numpy as np
 from clcommons.conversion import Array
 from clcommons.memory.allocation import check_size, new_storage
 from clcommons.memory.flags import READ_ONLY
-from clcommons.memory.layout import dense_layout
+from clcommons.memory.layout import Layout
 from clcommons.memory.storage import Storage
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, address_of
@@ -79,10 +79,9 @@ class Mirror:
                 self._forget(download)
 
 
-def shared_storage(site: Site, array: Array, flags: int) -> Storage:
+def shared_storage(site: Site, array: Array, layout: Layout, flags: int) -> Storage:
     if not array.flags.writeable and not flags & READ_ONLY:
         raise ValueError('the array is read-only, so copy=False needs flags="read_only"')
-    layout = dense_layout(array.shape, array.dtype)
     check_size(site, layout.nbytes)
     host = array.reshape(-1).view(np.uint8) if layout.nbytes else np.zeros(1, np.uint8)
     # Two buffers over the same bytes would not see each other's commands.

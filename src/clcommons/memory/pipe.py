@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from clcommons.checks import to_size
 from clcommons.conversion import DType
 from clcommons.enums import MemFlags, MemObjectType
@@ -76,7 +74,7 @@ class Pipe(Memory):
     ) -> Storage:
         count = UINT.ask(cls._getter, handle, lib.CL_PIPE_MAX_PACKETS)
         packet = UINT.ask(cls._getter, handle, lib.CL_PIPE_PACKET_SIZE)
-        return PipeStorage(handle, site, dense_layout((count, packet), np.uint8), flags)
+        return PipeStorage(handle, site, dense_layout((count, packet), None), flags)
 
     @property
     def dtype(self) -> DType:

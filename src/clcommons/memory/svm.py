@@ -98,7 +98,7 @@ class SVM(Buffer):
     def __init__(
         self,
         shape: int | tuple[int, ...],
-        dtype: "DTypeLike" = np.uint8,
+        dtype: "DTypeLike | None" = None,
         flags: Named[MemFlags] = "read_write",
         *,
         fine_grain: bool = False,

@@ -19,7 +19,7 @@ from clcommons.memory.pipe import Pipe
 from clcommons.memory.sampler import Sampler
 from clcommons.memory.storage import handle_bytes
 from clcommons.memory.svm import SVM
-from clcommons.programs.elements import Element
+from clcommons.programs.build.elements import Element
 from clcommons.programs.signature import Parameter
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, address_of
@@ -40,13 +40,14 @@ _NULL_HANDLE = handle_bytes(NULL)
 class Local:
     """Local memory for a kernel's `local` parameter: `count` elements in each work-group."""
 
-    __slots__ = ("count", "dtype", "nbytes")
+    __slots__ = ("_layout", "count", "dtype", "nbytes")
 
-    def __init__(self, count: int | tuple[int, ...], dtype: "DTypeLike" = np.uint8) -> None:
+    def __init__(self, count: int | tuple[int, ...], dtype: "DTypeLike | None" = None) -> None:
         layout = dense_layout(count, dtype)
         self.count: Final = to_size(layout.size, "count", 1)
         self.dtype: Final = layout.dtype
         self.nbytes: Final = layout.nbytes
+        self._layout = dense_layout((), dtype)
 
     def __repr__(self) -> str:
         return f"Local({self.count}, {type_name(self.dtype)})"
@@ -66,7 +67,7 @@ class Rule:
         lanes, width = (element.lanes, element.scalar.itemsize) if kind in "iuf" else (0, 0)
         self.form = _FORM.pack(ord(kind), width, lanes, element.size)
         self.numbers = _REALS if kind == "f" else INTEGERS
-        self.dtypes: dict[type, DType] = {}  # what each type of value was last accepted with
+        self.dtypes: dict[type, object] = {}  # what each type of value was last accepted with
         self.terms: str | None = None  # parameters with the same honour each other's tickets
         self.last: object = None  # the value that the driver has
 
@@ -81,19 +82,26 @@ class Rule:
         return TypeError(f"{self.what} takes {wanted}, not {kind_of(value)}{advice}")
 
     def check_dtype(self, dtype: DType, holder: str) -> None:
-        element = self.element
-        if element.holds(dtype):
+        element, reason = self.element, self.element.mismatch(dtype)
+        if reason is None:
             return
-        if element.name:
+        if element.name == "float16" and dtype == np.float16:
             raise TypeError(
-                f"{self.what} needs {element.name} elements, and this {holder} holds "
-                f"{type_name(dtype)}. Make it with the dtype cl.dtypes.{element.name}, or "
-                "reinterpret its bytes with view(dtype)"
+                f"{self.what} needs OpenCL's float16, a vector of 16 floats, and this {holder} "
+                "holds NumPy's float16, which OpenCL calls half. Declare the parameter as half, "
+                "or convert the data to float32"
+            )
+        if element.name:
+            held = "NumPy's float16 (half)" if dtype == np.float16 else type_name(dtype)
+            raise TypeError(
+                f"{self.what} needs {element.name} elements, and this {holder} holds {held}. Make "
+                f"it with the dtype cl.dtypes.{element.name}, or reinterpret its bytes with "
+                "view(dtype)"
             )
         raise TypeError(
-            f"{self.what} is a struct of {element.size} bytes, and this {holder} holds items of "
-            f"{dtype.itemsize} bytes with another layout: {dtype}. cl.dtypes.struct gives OpenCL "
-            "C's layout, and view(np.uint8) passes the bytes as they are"
+            f"{self.what} has items of {element.size} bytes, and this {holder} has another layout: "
+            f"{reason}. Its dtype is {dtype}. cl.dtypes.struct gives OpenCL C's layout, and "
+            'view("V1") passes the bytes as they are'
         )
 
 
@@ -145,7 +153,8 @@ class ValueRule(Rule):
             return False
         if element.name and value.dtype.kind not in "Vc":
             return bool(value.dtype == element.scalar and value.nbytes == element.size)
-        return element.size in (0, value.nbytes) and value.nbytes and element.holds(value.dtype)
+        is_sized = value.nbytes and element.size in (0, value.nbytes)
+        return bool(is_sized) and element.mismatch(value.dtype) is None
 
     def _convert(self, value: Any) -> bytes:
         name, lanes = self.element.name, self.element.lanes
@@ -165,8 +174,9 @@ class LocalRule(Rule):
     def check(self, value: Any) -> int:
         if not isinstance(value, Local):
             raise self.refusal(value, "a Local(count, dtype)")
-        self.check_dtype(value.dtype, "Local")
-        self.dtypes[Local] = value.dtype
+        if not value._layout.is_untyped:
+            self.check_dtype(value.dtype, "Local")
+        self.dtypes[Local] = value._layout
         return to_size(value.nbytes, "a Local's size", 1)
 
 
@@ -276,14 +286,18 @@ class PointerRule(MemoryRule):
         if not isinstance(value, Buffer):
             if isinstance(value, ffi.CData) and value == NULL:
                 return value
+            if value is None:
+                raise self.refusal(value, self.wanted, "; cl.raw.ffi.NULL is a null pointer")
             is_host = isinstance(value, np.ndarray | list)
             raise self.refusal(value, self.wanted, "; cl.wrap(data) makes one" if is_host else "")
         storage, layout = value._live(), value._layout
-        if layout.dtype not in self._holds:
+        if not layout.is_untyped and layout.dtype not in self._holds:
             self.check_dtype(layout.dtype, "Buffer")
             self._holds.add(layout.dtype)
         name = self.element.name
-        is_triples = name.endswith("3") and layout.dtype == self.element.scalar != np.uint8
+        is_triples = (
+            name.endswith("3") and layout.dtype == self.element.scalar and not layout.is_untyped
+        )
         if is_triples and (layout.shape[-1:] == (3,) or layout.size % 4):
             raise TypeError(
                 f"{self.what}: a {name} takes the room of 4 numbers, and this Buffer has shape "
@@ -350,7 +364,8 @@ class PipeRule(MemoryRule):
     wanted = "a Pipe"
 
     def check(self, value: Any) -> Any:
-        self.check_dtype(super().check(value).dtype, "Pipe")
+        if not super().check(value)._layout.is_untyped:
+            self.check_dtype(value.dtype, "Pipe")
         if self.element.size not in (0, value.packet_size):
             raise TypeError(
                 f"{self.what} has packets of {self.element.size} bytes, not {value.packet_size}"

@@ -7,7 +7,10 @@ from clcommons.programs.plan import KernelState
 from clcommons.programs.state import ProgramState
 from clcommons.raw import lib
 from clcommons.raw.calls import call, create
+from clcommons.runtime.platform import POCL
 from clcommons.runtime.query import NAMES, SIZE, UINT
+
+_LONGEST_NAME_ON_POCL = 240
 
 
 def is_built(program: ProgramState) -> bool:
@@ -32,11 +35,21 @@ def kernel_names(program: ProgramState) -> tuple[str, ...]:
         raise Error(message, lib.CL_INVALID_PROGRAM_EXECUTABLE, "clGetProgramInfo") from None
 
 
+def check_name(program: ProgramState, name: str) -> None:
+    """PoCL names files after a kernel, and aborts the process if it cannot create them."""
+    if program.site.platform.name == POCL and len(name.encode()) > _LONGEST_NAME_ON_POCL:
+        raise UnsupportedError(
+            f"the kernel {name[:32]}... has a name of {len(name.encode())} bytes, and PoCL can run "
+            f"names of up to {_LONGEST_NAME_ON_POCL}; shorten it"
+        )
+
+
 def new_kernel(program: ProgramState, name: str) -> KernelState:
     if expect(name, str, "a kernel's name") not in program.signatures:
         names = kernel_names(program)
         if name not in names:
             raise KeyError(f"there is no kernel {name!r}; there are: {', '.join(names) or 'none'}")
+    check_name(program, name)
     handle = create(lib.clCreateKernel, program.handle, name.encode())
     try:
         return KernelState(handle, program, name)

@@ -51,13 +51,15 @@ class Plan:
         self.local_budget = state.site.devices[device].local_mem_size - state.static_local[device]
         self.required_size = state.ask(SIZES, device, lib.CL_KERNEL_COMPILE_WORK_GROUP_SIZE)
         self.largest_group = state.ask(SIZE, device, lib.CL_KERNEL_WORK_GROUP_SIZE)
+        self.group_limit = state.parent.group_limit(state.site.devices[device])
         self.last_fit: tuple[WorkSize | None, Any] = None, None  # as given, and as launched
 
     def admit_local_size(
         self, given: tuple[int, ...] | None, launched: tuple[int, ...] | None
     ) -> None:
         if given is None:
-            self.default_local = launched if any(self.required_size) else None
+            if any(self.required_size) or not self.group_limit:
+                self.default_local = launched if any(self.required_size) else None
         else:
             self.local_sizes[given] = launched
             if len(given) == 1:
@@ -98,6 +100,7 @@ class KernelState(Resident):
 
     def make_rules(self) -> None:
         """This may compile, so call it held but without the lock."""
+        self.parameters = self.parent.signatures[self.name]
         elements = self.parent.elements(self.parameters)
         with self.lock:
             if self.rules is None:
@@ -156,9 +159,12 @@ class KernelState(Resident):
                 f"memory, and local_mem_size is {device.local_mem_size:,}"
             )
         if work != plan.last_fit[0]:
-            is_uniform = not _allows_ragged_groups(self.parent.options, device)
+            is_uniform = not _allows_ragged_groups(self.parent.options.text, device)
             try:
-                plan.last_fit = work, worksize.fit(work, device, plan.required_size, is_uniform)
+                plan.last_fit = (
+                    work,
+                    worksize.fit(work, device, plan.required_size, is_uniform, plan.group_limit),
+                )
             except ValueError as error:
                 error.args = (f"{self.name}: {error}",)
                 raise

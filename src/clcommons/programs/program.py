@@ -11,11 +11,19 @@ from clcommons.checks import expect
 from clcommons.enums import BinaryType, BuildStatus
 from clcommons.errors import Error, UnsupportedError
 from clcommons.lifetime import let_release, release
-from clcommons.programs import building, cache, compiler
-from clcommons.programs import source as sources
+from clcommons.programs.build import building, cache, compiler
+from clcommons.programs.build import source as sources
+from clcommons.programs.build.headers import may_include
+from clcommons.programs.build.options import define_texts, parse
+from clcommons.programs.build.source import Part, Path, Recipe, Source, text_part
 from clcommons.programs.kernel import Kernel
-from clcommons.programs.kernel_table import ask_names, is_built, kept_kernel, kernel_names
-from clcommons.programs.source import Part, Path, Recipe, Unit
+from clcommons.programs.kernel_table import (
+    ask_names,
+    check_name,
+    is_built,
+    kept_kernel,
+    kernel_names,
+)
 from clcommons.programs.state import ProgramState
 from clcommons.raw import lib
 from clcommons.raw.calls import CData, call, create
@@ -23,11 +31,11 @@ from clcommons.runtime.context import Context, chosen_context, device_in, requir
 from clcommons.runtime.device import Device
 from clcommons.runtime.handle import wrapper_of
 from clcommons.runtime.inhabitant import Inhabitant
+from clcommons.runtime.platform import POCL
 from clcommons.runtime.query import (
     BOOL,
     BYTES,
     SIZE,
-    SIZES,
     TEXT,
     UINT,
     Query,
@@ -58,23 +66,17 @@ class BuildInfo(Snapshot):
     build_global_variable_total_size = Query(SIZE, (2, 0))
 
 
-def _option_text(options: Options) -> str:
-    text = options if isinstance(options, str) else " ".join(options)
-    if "\0" in text:
-        raise ValueError("options cannot contain a NUL character")
-    return text.strip()
-
-
 def _parts_of(source: str | Iterable[str]) -> list[Part]:
     if isinstance(source, str):
-        return [Part("<source>", source)]
+        return [text_part("<source>", source)]
     if isinstance(source, bytes | os.PathLike) or not isinstance(source, Iterable):
         raise TypeError(
             f"source must be text or a list of texts, not {type(source).__name__}; see "
             "Program.from_file, from_binaries and from_il"
         )
     return [
-        Part(f"<source {n}>", expect(text, str, "each source")) for n, text in enumerate(source, 1)
+        text_part(f"<source {n}>", expect(text, str, "each source"))
+        for n, text in enumerate(source, 1)
     ]
 
 
@@ -84,6 +86,13 @@ def _source_of(program: "Program") -> str:
         return TEXT.ask(lib.clGetProgramInfo, state.handle, lib.CL_PROGRAM_SOURCE)
     *earlier, last = [part.text for part in state.recipe.parts] or [""]
     return "".join(text if text.endswith("\n") else text + "\n" for text in earlier) + last
+
+
+def _binaries_of(program: "Program") -> tuple[bytes, ...]:
+    state = program._resource
+    for name in ask_names(state) if is_built(state) else ():
+        check_name(state, name)
+    return compiler.binaries_of(state.handle)
 
 
 class Program(Inhabitant[ProgramState]):
@@ -119,8 +128,10 @@ class Program(Inhabitant[ProgramState]):
     num_devices = Query(UINT)
     source = Query(_source_of)
     il = Query(BYTES, (2, 1))
-    binary_sizes = Query(SIZES)
-    binaries = Query(lambda program: compiler.binaries_of(program._resource.handle))
+    binary_sizes: Query[tuple[int, ...]] = Query(
+        lambda program: tuple(map(len, _binaries_of(program)))
+    )
+    binaries = Query(_binaries_of)
     num_kernels = Query(SIZE)
     kernel_names = Query(lambda program: ask_names(program._resource))
     scope_global_ctors_present = Query(BOOL, (2, 2))
@@ -155,7 +166,7 @@ class Program(Inhabitant[ProgramState]):
     ) -> Self:
         """A program of one UTF-8 file, or of several."""
         paths = [path] if isinstance(path, str | os.PathLike) else path
-        recipe = sources.recipe(map(sources.read_part, paths), defines, include_dirs)
+        recipe = sources.recipe(map(sources.file_part, paths), defines, include_dirs)
         return cls._blank()._cook(recipe, options, build, context)
 
     @classmethod
@@ -172,8 +183,11 @@ class Program(Inhabitant[ProgramState]):
         This is for libraries: neither it nor its kernels need a release, or keep the context alive.
         """
         context = chosen_context(context)
-        texts = tuple(sources.define_texts(defines).items()) if defines else ()
-        key = ("program", expect(source, str, "source"), _option_text(options), texts)
+        parsed, texts = parse(options), tuple(define_texts(defines).items())
+        key: tuple[object, ...] = ("program", expect(source, str, "source"), parsed, texts)
+        if may_include(source):  # an edited header makes it another program
+            built_from = Source(sources.recipe(_parts_of(source), defines, ()), parsed)
+            key += (built_from.digest,)
         if key not in context._live().kept_objects:
             with cls(source, options=options, defines=defines, context=context) as built:
                 context._resource.keep(key, built._live)
@@ -272,11 +286,12 @@ class Program(Inhabitant[ProgramState]):
                     raise ValueError(
                         "link takes programs after compile(), not before it or after a build"
                     )
-            handles, text = [state.handle for state in states], _option_text(options)
-            linked = cls._blank()._make(context, lambda site: compiler.link(site, handles, text))
+            handles, flags = [state.handle for state in states], parse(options).flags
+            linked = cls._blank()._make(context, lambda site: compiler.link(site, handles, flags))
             linked._resource.units = [unit for state in states for unit in state.units]
-            linked._resource.options = " ".join(state.options for state in states)
-            return linked
+            linked._resource.options = parse(" ".join(state.options.text for state in states))
+            with let_release(linked):
+                return linked._run(building.settle_types)
 
     def _adopt(self, resource: ProgramState) -> Self:
         self._kernels, self._retired = {}, []
@@ -293,27 +308,28 @@ class Program(Inhabitant[ProgramState]):
 
     def _finish(self, options: Options, build: bool) -> Self:
         with let_release(self):
-            self._resource.options = _option_text(options)
+            self._resource.options = parse(options)
             return self._run(building.build) if build else self
 
     def _cook(self, recipe: Recipe, options: Options, build: bool, context: Context | None) -> Self:
-        flags, context = _option_text(options), chosen_context(context)
-        source = recipe.assemble(flags)
-        text, is_cacheable = source.text, build and source.is_complete
-        key = cache.key_for(context._live(), "program", text, flags)
+        parsed, context = parse(options), chosen_context(context)
+        source, site = Source(recipe, parsed), context._live()
+        # PoCL compiles every kernel when it is asked for binaries, and has a good cache of its own.
+        is_cacheable = build and source.is_complete and site.platform.name != POCL
+        key = cache.key_for(site, "program", source.digest) if is_cacheable else ""
 
         def make(site: Site) -> ProgramState:
-            restored = building.restore(site, key, flags) if is_cacheable else None
-            return restored or ProgramState(compiler.from_text(site, text), site)
+            restored = building.restore(site, key, parsed.flags) if key else None
+            return restored or ProgramState(compiler.from_text(site, source.text), site)
 
         with let_release(self._take(context, make)):
             state = self._resource
-            state.recipe, state.source, state.options = recipe, source, flags
+            state.recipe, state.source, state.options = recipe, source, parsed
             if state.log is not None:
                 building.announce(state, state.log)
             elif build:
                 building.build(state)
-                if is_cacheable:
+                if key and (not source.files or source.is_current()):
                     building.store(state, key)
         return self
 
@@ -327,19 +343,19 @@ class Program(Inhabitant[ProgramState]):
         old = self._live()
         if old.kept:
             raise ValueError("a shared Program cannot be built again")
-        text = old.options if options is None else _option_text(options)
-        source = old.recipe and old.recipe.assemble(text, headers)
-        if source is None or (old.is_pristine and source == old.source):
+        parsed = old.options if options is None else parse(options)
+        source = old.recipe and Source(old.recipe, parsed, headers)
+        if source is None or (old.is_pristine and old.source and source.text == old.source.text):
             if old.kernels:
                 raise Error("this Program has kernels, and no source to build a new one from")
-            old.options, old.log = text, None
+            old.source, old.options, old.log = source, parsed, None
             return
         with self.context as context:
             fresh = self._blank()._make(context, lambda site: compiler.from_text(site, source.text))
         with fresh, old.lock:
             new = fresh._resource
             new.identity, new.recipe = old.identity, old.recipe
-            new.source, new.options = source, text
+            new.source, new.options = source, parsed
             self._live()
             self._retired += self._kernels.values()
             self._kernels = {}
@@ -368,12 +384,10 @@ class Program(Inhabitant[ProgramState]):
     def _foreign_state(cls, handle: CData, site: Site) -> ProgramState:
         text = TEXT.ask(cls._getter, handle, lib.CL_PROGRAM_SOURCE)
         built = BuildInfo(site.version, handle, next(iter(site.devices)))
-        options = built.info().get("build_options", "")
         state = ProgramState(handle, site)
-        state.options = options
+        state.options = parse(built.info().get("build_options", ""))
         if text:
-            state.source = Recipe((Part("<source>", text),), {}, ()).assemble(options)
-            state.units = [Unit(state.source, options)]
+            state.take_source(text)
         return state
 
     @property
@@ -388,7 +402,7 @@ class Program(Inhabitant[ProgramState]):
         with self._resource.lock:
             state = self._live()
             info = BuildInfo(state.site.version, state.handle, device_in(state.site, device))
-            info._answers["build_options"] = state.options
+            info._answers["build_options"] = state.options.text
             if state.log is not None and len(state.site.devices) == 1:
                 info._answers["build_log"] = state.log
             return info

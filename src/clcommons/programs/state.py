@@ -1,17 +1,22 @@
 """The state behind a program: how it was made, and what is known of its kernels."""
 
+import math
 import operator
 import re
 from typing import TYPE_CHECKING
 
 from clcommons import dtypes
-from clcommons.enums import AccessQualifier, TypeQualifier
-from clcommons.programs import probe
-from clcommons.programs.elements import Element, built_in_element
+from clcommons.enums import AccessQualifier, DeviceType, TypeQualifier
+from clcommons.programs.build import probe
+from clcommons.programs.build.elements import Element, built_in_element
+from clcommons.programs.build.options import Options
+from clcommons.programs.build.private_memory import private_bytes
+from clcommons.programs.build.source import Part, Recipe, Source
 from clcommons.programs.signature import Parameter
-from clcommons.programs.source import Recipe, Source, Unit
 from clcommons.raw import lib
 from clcommons.raw.calls import CData
+from clcommons.runtime.device import Device
+from clcommons.runtime.platform import POCL
 from clcommons.runtime.resource import KNOWN, each
 from clcommons.runtime.site import Resident, Site
 
@@ -19,6 +24,8 @@ if TYPE_CHECKING:
     from clcommons.programs.plan import KernelState
 
 _WITHOUT_LAYOUT = ("void", "bool", "sampler_t", "queue_t")
+_STACK_BYTES = 1 << 20  # half of the smallest stack that glibc gives a thread by default
+_GROUP_WITHOUT_SOURCE = 16
 
 
 class ProgramState(Resident):
@@ -32,14 +39,35 @@ class ProgramState(Resident):
         self.identity = object()
         self.recipe: Recipe | None = None
         self.source: Source | None = None
-        self.options = ""
-        self.units: list[Unit] = []
+        self.options = Options()
+        self.units: list[Source] = []  # what was compiled: several if it was linked
         self.is_pristine = True  # nothing has tried to compile it
+        self.is_described = False  # the signatures of another library's program have been sought
         self.log: str | None = None  # of a build that succeeded
         self.signatures: dict[str, tuple[Parameter, ...]] = {}
         self.kernels: dict[str, KernelState] = {}
         self._elements: dict[str, Element] = {}
         KNOWN[handle] = self
+
+    def take_source(self, text: str) -> None:
+        """Learn the source of a program that another library has made."""
+        self.source = Source(Recipe((Part("<source>", text),), {}, ()), self.options)
+        self.units = [self.source]
+
+    def group_limit(self, device: Device) -> int:
+        """The power of two that a default work-group must stay within, or 0 if there is none.
+
+        PoCL keeps the private arrays of a whole work-group on one thread's stack, picks groups that
+        overflow it, and reports the same private memory for every kernel.
+        """
+        if self.site.platform.name != POCL or DeviceType.CPU not in device.type:
+            return 0
+        is_known = self.units and all(unit.is_complete for unit in self.units)
+        nbytes = sum(private_bytes(unit.all_text) for unit in self.units) if is_known else math.inf
+        if not nbytes < math.inf:
+            return _GROUP_WITHOUT_SOURCE
+        fitting = int(_STACK_BYTES / max(nbytes, 1))
+        return 0 if fitting >= device.max_work_group_size else 1 << max(fitting.bit_length() - 1, 0)
 
     def elements(self, parameters: tuple[Parameter, ...]) -> list[Element]:
         """What each parameter's type is. This may compile, so call it without the lock."""
@@ -57,7 +85,7 @@ class ProgramState(Resident):
     def _resolve(self, names: list[str]) -> None:
         meanings: dict[str, set[Element]] = {name: set() for name in names}
         for index, unit in enumerate(self.units):
-            words = set(re.findall(r"\w+", f"{unit.source.text} {unit.options.replace('-D', ' ')}"))
+            words = set(re.findall(r"\w+", unit.all_text))
             here = [n for n in names if len(self.units) == 1 or _main_word(n) in words]
             units = [unit, *self.units[:index], *self.units[index + 1 :]]
             found = probe.resolve(self.site, units, here) if here else {}
@@ -65,7 +93,7 @@ class ProgramState(Resident):
                 meanings[name] |= {element} if element.size else set()
         # Linked units may each mean something else by one name, and then nothing is guessed.
         for name, elements in meanings.items():
-            is_clear = len({element[:2] for element in elements}) == 1
+            is_clear = len(elements) == 1
             self._elements[name] = elements.pop() if is_clear else Element()
 
     def destroy(self) -> None:

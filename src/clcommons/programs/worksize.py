@@ -34,8 +34,10 @@ def parse(global_size: object, local_size: object, offset: object) -> WorkSize:
     return WorkSize(sizes, local, start)
 
 
-def fit(work: WorkSize, device: Device, required: tuple[int, ...], uniform: bool) -> WorkSize:
-    """`work` with the local size that the kernel requires, if it does. Raise if it cannot run."""
+def fit(
+    work: WorkSize, device: Device, required: tuple[int, ...], uniform: bool, group_limit: int
+) -> WorkSize:
+    """`work` with a local size wherever the driver must not choose it. Raise if it cannot run."""
     sizes, local, offset = work
     if any(required):
         local = local or required[: len(sizes)]
@@ -45,6 +47,8 @@ def fit(work: WorkSize, device: Device, required: tuple[int, ...], uniform: bool
     ends = map(sum, zip(sizes, offset or (0,) * len(sizes), strict=True))
     if max(items, *ends) >= limit:
         raise ValueError(f"global_size {sizes} and its offset pass the device's limit of {limit}")
+    if local is None and group_limit:
+        local = (math.gcd(sizes[0], group_limit), 1, 1)[: len(sizes)]
     if local is None and items > MAX_GROUPS:
         widest = min(device.max_work_group_size, device.max_work_item_sizes[0], 256)
         width = next(n for n in range(widest, 0, -1) if not sizes[0] % n)

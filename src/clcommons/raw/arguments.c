@@ -121,7 +121,7 @@ static int set_object(cl_kernel kernel, cl_uint index, PyObject *rule, PyObject 
 static int set_local(cl_kernel kernel, cl_uint index, PyObject *rule, PyObject *value,
                      PyObject *budget, Py_ssize_t *total) {
     PyObject *nbytes = Py_IS_TYPE(value, python.Local) ? FIELD(value, Local, nbytes) : NULL;
-    if (!nbytes || FIELD(value, Local, dtype) != accepted_dtype(value, rule)) return 0;
+    if (!nbytes || FIELD(value, Local, _layout) != accepted_dtype(value, rule)) return 0;
     Py_ssize_t size = PyLong_AsSsize_t(nbytes);
     if (size <= 0 || size > PyLong_AsSsize_t(budget) - *total) return 0;
     *total += size;

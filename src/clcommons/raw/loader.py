@@ -1,11 +1,13 @@
 """Finding a driver, and filling the function table from it at first use."""
 
 import _thread
+import contextlib
 import ctypes
+import itertools
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from clcommons._native import ffi, lib
 from clcommons.errors import Error, NoDeviceError, check
@@ -29,6 +31,8 @@ _INTEL_NEEDS = (
     "libdl.so.2", "librt.so.1", "libm.so.6", "libz.so.1", "libgcc_s.so.1", "libpthread.so.0",
     "libstdc++.so.6",
 )  # fmt: skip
+
+_MAX_PLATFORMS = 64
 
 _lock = _thread.allocate_lock()
 attempts: list[str] = []
@@ -99,6 +103,41 @@ def _entry_points(library: ctypes.CDLL) -> dict[str, CData]:
     }
 
 
+def _has_a_device(entry_points: dict[str, CData]) -> bool:
+    platforms, count = ffi.new("cl_platform_id[]", _MAX_PLATFORMS), ffi.new("cl_uint *")
+    _as("clGetPlatformIDs", entry_points["clGetPlatformIDs"])(_MAX_PLATFORMS, platforms, count)
+    get_devices = _as("clGetDeviceIDs", entry_points["clGetDeviceIDs"])
+    return any(
+        not get_devices(platform, lib.CL_DEVICE_TYPE_ALL, 0, NULL, count) and count[0]
+        for platform in platforms[0 : min(count[0], _MAX_PLATFORMS)]
+    )
+
+
+def _process_environment() -> dict[bytes, bytes]:
+    """The variables that a child process would inherit. `os.environ` is only Python's copy."""
+    variables = {}
+    if sys.platform == "linux":
+        entries = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+        for entry in itertools.takewhile(bool, map(entries.__getitem__, itertools.count())):
+            name, _, value = entry.partition(b"=")
+            variables[name] = value
+    return variables
+
+
+@contextlib.contextmanager
+def _environment_kept() -> Iterator[None]:
+    """Undo changes to the environment. The Khronos loader cuts its lists at the first colon."""
+    before = _process_environment()
+    try:
+        yield
+    finally:
+        after = _process_environment()
+        for name, value in before.items() - after.items():
+            os.putenv(name, value)
+        for name in after.keys() - before.keys() - set(map(os.fsencode, os.environ)):
+            os.unsetenv(name)
+
+
 def _candidates() -> dict[str, Callable[[], str]]:
     if path := os.environ.get("CLCOMMONS_DRIVER"):
         return {f"CLCOMMONS_DRIVER={path}": lambda: path}
@@ -117,16 +156,23 @@ def load() -> None:
         if loaded:
             return
         attempts.clear()
-        for name, locate in _candidates().items():
-            try:
-                entry_points = _entry_points(_open(locate()))
-            except (OSError, Error) as error:
-                attempts.append(f"{name}: {error}")
-                continue
-            for command, address in entry_points.items():
-                setattr(lib.clc_table, command, address)
-            attempts.append(f"{name}: in use")
-            loaded = True
+        chosen: dict[str, CData] = {}
+        with _environment_kept():
+            for name, locate in _candidates().items():
+                try:
+                    entry_points = _entry_points(_open(locate()))
+                except (OSError, Error) as error:
+                    attempts.append(f"{name}: {error}")
+                    continue
+                if _has_a_device(entry_points):
+                    attempts.append(f"{name}: in use")
+                    chosen = entry_points
+                    break
+                attempts.append(f"{name}: it loads, but none of its platforms has a device")
+                chosen = chosen or entry_points
+        for command, address in chosen.items():
+            setattr(lib.clc_table, command, address)
+        if loaded := bool(chosen):
             return
     tried = "".join(f"\n  {attempt}" for attempt in attempts)
     raise NoDeviceError(f"no OpenCL driver was found. Tried:{tried}\n{ADVICE}")

@@ -1,6 +1,7 @@
 /* Hands drivers' callbacks to Python threads, and waits for events in slices that end on time. */
 #include <CL/clcommons.h>
 #include <CL/clcommons_threads.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -110,11 +111,21 @@ cl_int clc_sleep(cl_event event, int first_time, double seconds) {
 }
 
 #ifdef __GLIBC__
-static void leave(int status, void *unused) {
+static void leave(int status, void *instead_of_zero) {
     fflush(NULL);
-    _Exit(status);
+    _Exit(status ? status : (int)(intptr_t)instead_of_zero);
 }
-void clc_exit_without_drivers(void) { on_exit(leave, NULL); }
+void clc_exit_without_drivers(int status) { on_exit(leave, (void *)(intptr_t)status); }
 #else
-void clc_exit_without_drivers(void) {} /* elsewhere a handler is not told the status */
+void clc_exit_without_drivers(int status) {} /* elsewhere a handler is not told the status */
+#endif
+
+#ifdef _WIN32
+static void (*saved_handler)(int);
+void clc_save_sigint(void) { signal(SIGINT, saved_handler = signal(SIGINT, SIG_IGN)); }
+void clc_restore_sigint(void) { signal(SIGINT, saved_handler); }
+#else
+static struct sigaction saved_action;
+void clc_save_sigint(void) { sigaction(SIGINT, NULL, &saved_action); }
+void clc_restore_sigint(void) { sigaction(SIGINT, &saved_action, NULL); }
 #endif

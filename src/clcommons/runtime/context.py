@@ -161,7 +161,7 @@ def chosen_context(context: Context | None) -> Context:
     """What a constructor's `context=` means."""
     if context is not None:
         return expect(context, Context, "context")
-    context = (scopes.stack.get() or scopes.outermost)[-1].context
+    context = scopes.current().context
     if context is None:
         raise scopes.missing()
     return context

@@ -32,7 +32,7 @@ def _new_scope(devices: Devices, queue_options: dict[str, Any]) -> Scope:
 
 @contextlib.contextmanager
 def _entered(scope: Scope, finish: Queue | None = None) -> Iterator[None]:
-    scopes.enter(scope)
+    entry = scopes.enter(scope)
     try:
         yield
     except Exception:
@@ -45,7 +45,7 @@ def _entered(scope: Scope, finish: Queue | None = None) -> Iterator[None]:
         if finish is not None and not finish._resource.closed and not loader.forked:
             finish._resource.finish()
     finally:
-        scopes.leave(scope)
+        scopes.leave(scope, entry)
 
 
 @contextlib.contextmanager
@@ -77,26 +77,53 @@ def with_gpu(**queue_options: Any) -> AbstractContextManager[Queue]:
     return with_default("gpu", **queue_options)
 
 
-def _replace_default(scope: Scope) -> None:
+_owned_by_default: list[object] = []
+
+
+def _replace_default(scope: Scope, owned: list[object]) -> None:
     previous, scopes.outermost[0] = scopes.outermost[0], scope
-    with with_release(previous.context, previous.queue), _entered(scope, previous.queue):
+    going = [] if scope.queue is previous.queue else _owned_by_default.copy()
+    _owned_by_default[: len(going)] = owned
+    with with_release(going), _entered(scope, previous.queue):
         pass
 
 
-def set_default(devices: Devices = None, **queue_options: Any) -> Queue:
-    """Make a context and a queue that are current in every thread, outside any other scope.
+def _scope_of(queue: Queue) -> Scope:
+    site = expect(queue, Queue, "queue")._live().site
+    return Scope(
+        scopes.current().chosen, site.platform, Context._blank()._borrow(site, queue), queue
+    )
 
-    It takes what `with_default` takes, and finishes and releases the previous pair.
+
+def set_default(devices: Devices | Queue = None, **queue_options: Any) -> Queue:
+    """Make a context and a queue current in every thread, outside any other scope.
+
+    The previous default is finished, and released unless it was borrowed.
+
+    Args:
+        devices: What `with_default` takes, or a queue to borrow with its context.
+        queue_options: What `Queue` takes, such as `profiling=True`.
+
+    Returns:
+        The queue.
     """
-    scope = _new_scope(devices, queue_options)
-    _replace_default(scope)
+    if not isinstance(devices, Queue):
+        scope = _new_scope(devices, queue_options)
+        _replace_default(scope, [scope.context, scope.queue])
+    elif queue_options:
+        raise TypeError(
+            f"a borrowed queue keeps its own options, so it cannot take {[*queue_options]}"
+        )
+    else:
+        scope = _scope_of(devices)
+        _replace_default(scope, [])
     assert scope.queue is not None
     return scope.queue
 
 
 def clear_default() -> None:
     """Finish and release what `set_default` made."""
-    _replace_default(Scope())
+    _replace_default(Scope(), [])
 
 
 @contextlib.contextmanager
@@ -120,11 +147,7 @@ def with_context(context: Context) -> Iterator[Context]:
 @contextlib.contextmanager
 def with_queue(queue: Queue, wait: bool = False) -> Iterator[Queue]:
     """Make a queue and its context current. The scope borrows it, and with `wait` finishes it."""
-    site = expect(queue, Queue, "queue")._live().site
-    scope = Scope(
-        scopes.current().chosen, site.platform, Context._blank()._borrow(site, queue), queue
-    )
-    with _entered(scope, queue if wait else None):
+    with _entered(_scope_of(queue), queue if wait else None):
         yield queue
 
 

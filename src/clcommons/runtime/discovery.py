@@ -53,13 +53,14 @@ def _wished_for(wish: str) -> list[Device]:
     ]
 
 
-def _merit(device: Device) -> tuple[bool, bool, int, int]:
+def _merit(device: Device) -> tuple[bool, bool, bool, int, int]:
     # A simulator claims to be of every type.
     is_special = DeviceType.CPU not in device.type
     capacity = device.max_compute_units * device.max_clock_frequency
     return (
         is_special and DeviceType.GPU in device.type,
         is_special,
+        is_special and not device.host_unified_memory,  # vendors' compute units do not compare
         capacity,
         device.global_mem_size,
     )
@@ -71,7 +72,7 @@ def _no_device(what: str) -> NoDeviceError:
 
 
 def best_device(type: Named[DeviceType] = "all", platform: Platform | None = None) -> Device:
-    """A GPU before a CPU, and then the one with the most compute units times clock rate.
+    """A discrete GPU, else an integrated one, else a CPU: the most compute units times clock rate.
 
     `CLCOMMONS_DEVICE` narrows the choice, as far as `type` and `platform` leave room: it is a type,
     part of a device's or a platform's name, or `platform:device` indices.

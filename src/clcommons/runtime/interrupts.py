@@ -1,11 +1,14 @@
 """Keeping Ctrl-C from leaving a lock taken, a queue stuck, or a command to be run twice."""
 
+import _signal  # type: ignore[import-not-found]
 import _thread
 import functools
-import signal
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
+
+from clcommons.raw import lib
 
 
 class _GuardedLock(_thread.RLock):  # type: ignore[misc]
@@ -27,25 +30,30 @@ class _GuardedLock(_thread.RLock):  # type: ignore[misc]
 RLock = _GuardedLock if sys.version_info[:2] == (3, 14) else _thread.RLock
 
 
+def _set_handler(handler: Any) -> None:
+    """Change Python's handler of SIGINT, and leave in place one that was installed from C."""
+    lib.clc_save_sigint()
+    try:
+        _signal.signal(_signal.SIGINT, handler)
+    finally:
+        lib.clc_restore_sigint()
+
+
 def uninterrupted[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """`function`, after which any Ctrl-C that came is handled. It must not wait."""
 
     @functools.wraps(function)
     def run(*arguments: P.args, **named: P.kwargs) -> T:
-        handler = signal.getsignal(signal.SIGINT)
-        strikes: list[tuple[Any, ...]] = []
-        is_put_off = callable(handler)
+        handler = _signal.getsignal(_signal.SIGINT)
+        if not callable(handler) or threading.main_thread().ident != _thread.get_ident():
+            return function(*arguments, **named)
+        signals: list[tuple[Any, ...]] = []
         try:
-            try:
-                if is_put_off:
-                    signal.signal(signal.SIGINT, lambda *strike: strikes.append(strike))
-            except ValueError:
-                is_put_off = False  # only the main thread has handlers
+            _set_handler(lambda *received: signals.append(received))
             return function(*arguments, **named)
         finally:
-            if is_put_off:
-                signal.signal(signal.SIGINT, handler)
-            if strikes and callable(handler):
-                handler(*strikes[0])
+            _set_handler(handler)
+            if signals:
+                handler(*signals[0])
 
     return run

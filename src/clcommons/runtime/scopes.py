@@ -1,6 +1,6 @@
 """The stack of scopes of each thread and each asyncio task."""
 
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING
 
 from clcommons.errors import NoContextError
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class Scope:
     """What is current. `chosen` is the platform that `with_platform` confines discovery to."""
 
-    __slots__ = ("chosen", "context", "platform", "queue", "site")
+    __slots__ = ("chosen", "context", "is_abandoned", "platform", "queue", "site")
 
     def __init__(
         self,
@@ -28,6 +28,7 @@ class Scope:
         self.platform = platform
         self.context = context
         self.queue = queue
+        self.is_abandoned = False
         self.site: Site | None = None if context is None else context._resource
 
 
@@ -37,16 +38,25 @@ outermost = [Scope()]
 
 
 def current() -> Scope:
-    return (stack.get() or outermost)[-1]
+    for scope in reversed(stack.get()):
+        if not scope.is_abandoned:
+            return scope
+    return outermost[0]
 
 
-def enter(scope: Scope) -> None:
-    stack.set((*stack.get(), scope))
+def enter(scope: Scope) -> Token[tuple[Scope, ...]]:
+    return stack.set((*(other for other in stack.get() if not other.is_abandoned), scope))
 
 
-def leave(scope: Scope) -> None:
-    # Generators end their scopes in any order, and in any task, so a reset would not do.
-    stack.set(tuple([other for other in stack.get() if other is not scope]))
+def leave(scope: Scope, entry: Token[tuple[Scope, ...]]) -> None:
+    # Generators end their scopes in any order, so the stack is not simply reset.
+    others = tuple([other for other in stack.get() if other is not scope])
+    try:
+        stack.reset(entry)
+    except ValueError:
+        # Another task is closing the generator, and cannot reach the stack of the one that ran it.
+        scope.is_abandoned, scope.queue = True, None
+    stack.set(others)
 
 
 def missing() -> NoContextError:

@@ -79,7 +79,7 @@ class Site(Resource):
     def lane(self, queue: "Queue | None") -> Lane:
         """Where a verb goes: to `queue`, or the scope's queue if it is ours, or our default."""
         if queue is None:
-            scope = (scopes.stack.get() or scopes.outermost)[-1]
+            scope = scopes.current()
             if scope.site is not self or (queue := scope.queue) is None:
                 return self.default or self.default_lane()
         try:

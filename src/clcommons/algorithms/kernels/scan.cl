@@ -26,7 +26,24 @@ KERNEL scan(PARAMETERS, global void *below, global const void *carries, long n, 
     else scan_tile(ARGUMENTS, below, false, tile * TILE, n, carry);
 }
 
+/* Like reduce, but in the order of the elements. */
+KERNEL total(PARAMETERS, global const void *below, global void *totals, long n, int level) {
+    ACC sum = NEUTRAL;
+    for (long i = get_group_id(0) * (long)TILE, stop = min(n, i + TILE); i < stop; i++)
+        sum = combine(sum, fetch(ARGUMENTS, below, level, true, i, n));
+    ((global ACC *)totals)[get_group_id(0)] = sum;
+}
+
 #else
+
+KERNEL total(PARAMETERS, global const void *below, global void *totals, long n, int level) {
+    local ACC room[SCAN_ROOM];
+    const long start = get_global_id(0) * (long)ITEMS;
+    ACC sum = NEUTRAL, all;
+    for (int k = 0; k < ITEMS; k++) sum = combine(sum, fetch(ARGUMENTS, below, level, false, start + k, n));
+    group_scan(sum, room, &all);
+    if (get_local_id(0) == 0) ((global ACC *)totals)[get_group_id(0)] = all;
+}
 
 KERNEL scan(PARAMETERS, global void *below, global const void *carries, long n, int level) {
     local ACC sums[TILE + 1], room[SCAN_ROOM];

@@ -1,14 +1,13 @@
 """The driver's compiler and linker. These calls take long, so they are made without the lock."""
 
 import contextlib
-import hashlib
-import re
+import os
 import time
 from collections.abc import Sequence
 
 from clcommons.errors import BuildError, Error, UnsupportedError, check
-from clcommons.programs.diagnostics import explain
-from clcommons.programs.source import Source
+from clcommons.programs.build.diagnostics import explain
+from clcommons.programs.build.source import Input, Source
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, call, create
 from clcommons.runtime.platform import NVIDIA, POCL
@@ -27,7 +26,7 @@ _FAILURES = {
 
 
 def from_text(site: Site, text: str) -> CData:
-    encoded = ffi.new("char[]", text.encode(errors="replace"))
+    encoded = ffi.new("char[]", text.encode(errors="surrogateescape"))
     return create(lib.clCreateProgramWithSource, site.handle, 1, [encoded], NULL)
 
 
@@ -62,70 +61,71 @@ def device_names(site: Site) -> str:
 
 
 def _check(
-    status: int, function: str, site: Site, program: CData, options: str, source: Source | None
+    status: int, function: str, site: Site, log: str, flags: Sequence[str], source: Source | None
 ) -> None:
     if status not in _FAILURES:
         check(status, function)
         return
-    log = ""
-    with contextlib.suppress(Error):
-        log = log_of(site, program) if program else ""
-    summary = _FAILURES[status].format(options)
+    summary = _FAILURES[status].format(" ".join(flags) if source is None else source.options.text)
     details = explain(log, source, "error") or log
     raise BuildError(
         f"{summary} for {device_names(site)}\n{details}".strip(), status, function, log
     )
 
 
-def words_of(options: str) -> list[str]:
-    return re.findall(r'(?:"[^"]*"|\S)+', options)
-
-
-def _passed(site: Site, options: str, source: Source | None, signatures: bool = True) -> bytes:
+def translate(
+    site: Site,
+    program: CData,
+    source: Source | None,
+    given: Input,
+    links: bool = True,
+    signatures: bool = True,
+) -> str:
+    """Build a program, or without `links` only compile it. Return the compiler's log."""
+    flags = [*given.flags, *["-cl-kernel-arg-info"] * signatures]
     if site.platform.name == NVIDIA:
         # These two would hold for every later build in the process, so building.py acts on them.
-        words = words_of(options)
-        options = " ".join([word for word in words if word not in ("-w", "-Werror")])
-        if "-Werror" in words:  # its own cache drops the warnings of a build that it has seen
-            options += f" -DCLCOMMONS_BUILD={time.time_ns()}"
-    if source is not None and site.platform.name == POCL:
-        # Its own cache would give the log of another text that preprocesses alike.
-        digest = hashlib.sha256(source.text.encode(errors="replace")).hexdigest()
-        options += f" -DCLCOMMONS_TEXT=0x{digest[:8]}"
-    return f"{options}{' -cl-kernel-arg-info' * signatures}".encode()
-
-
-def build(
-    site: Site, program: CData, options: str, source: Source | None, signatures: bool = True
-) -> None:
-    status = lib.clBuildProgram(
-        program, 0, NULL, _passed(site, options, source, signatures), NULL, NULL
+        flags = [flag for flag in flags if flag not in ("-w", "-Werror")]
+        if "-Werror" in given.flags:  # its own cache drops the warnings of a build that it has seen
+            flags.append(f"-DCLCOMMONS_BUILD={time.time_ns()}")
+    if source is not None:
+        # Drivers have caches of their own. NVIDIA's does not look at headers, and PoCL's would give
+        # the log of another text that preprocesses alike.
+        flags.append(f"-DCLCOMMONS_SOURCE=0x{source.digest[:16]}")
+    first_folder = next((flag[2:] for flag in flags if flag.startswith("-I")), ".")
+    if site.platform.name == POCL and not os.path.samefile(first_folder, "."):
+        # PoCL searches the current folder before those that it is given. Naming that folder again
+        # moves it to the end. PoCL passes on such an option only as part of a macro's.
+        flags.append("-DCLCOMMONS_FOLDERS\t-idirafter\t.")
+    options = " ".join(flags).encode()
+    if links:
+        status = lib.clBuildProgram(program, 0, NULL, options, NULL, NULL)
+    else:
+        status = lib.clCompileProgram(program, 0, NULL, options, 0, NULL, NULL, NULL, NULL)
+    log = log_of(site, program)
+    for link, folder in given.links.items():
+        log = log.replace(link + os.sep, os.path.join(folder, ""))
+    _check(
+        status, "clBuildProgram" if links else "clCompileProgram", site, log, given.flags, source
     )
-    _check(status, "clBuildProgram", site, program, options, source)
+    return log
 
 
-def compile_only(
-    site: Site, program: CData, options: str, source: Source | None, signatures: bool = True
-) -> None:
-    passed = _passed(site, options, source, signatures)
-    status = lib.clCompileProgram(program, 0, NULL, passed, 0, NULL, NULL, NULL, NULL)
-    _check(status, "clCompileProgram", site, program, options, source)
-
-
-def link(site: Site, programs: Sequence[CData], options: str) -> CData:
+def link(site: Site, programs: Sequence[CData], flags: Sequence[str]) -> CData:
     if site.platform.name == NVIDIA and any(b".printf." in binaries_of(p)[0] for p in programs):
         raise UnsupportedError(
             "NVIDIA's linker crashes on a program that calls printf; build the sources as one "
             "instead, with Program([first, second])"
         )
     # Only PoCL wants the option that keeps signatures here too, and others refuse it.
-    passed = _passed(site, options, None) if site.platform.name == POCL else options.encode()
+    passed = " ".join([*flags, *["-cl-kernel-arg-info"] * (site.platform.name == POCL)]).encode()
     status = ffi.new("cl_int *")
     linked = lib.clLinkProgram(
         site.handle, 0, NULL, passed, len(programs), programs, NULL, NULL, status
     )
     try:
-        _check(status[0], "clLinkProgram", site, linked, options, None)
+        log = log_of(site, linked) if status[0] and linked else ""
+        _check(status[0], "clLinkProgram", site, log, flags, None)
     except Error:
         if linked:
             lib.clReleaseProgram(linked)

@@ -14,7 +14,7 @@ from typing import Any
 
 from clcommons.runtime.site import Site
 
-FORMAT = 1
+FORMAT = 2
 MAX_BYTES = 256 << 20
 _SUFFIXES = (".clcommons", ".clcommons-partial")
 _DIGEST_SIZE = 32
