@@ -103,8 +103,6 @@ def make_builder() -> FFI:
     ffi.cdef(TYPES.format(typedefs="\n".join(typedefs)))
     ffi.cdef("\n".join(f"#define {name} ..." for name in constants))
     ffi.cdef("".join(f"{r} {n}({p.replace('CL_CALLBACK', '')});" for r, n, p in core))
-    quick = [row for row in core if row[1] in ("clEnqueueReadBuffer", "clEnqueueWriteBuffer")]
-    ffi.cdef("".join(f"{result} quick_{name}({parameters});" for result, name, parameters in quick))
     ffi.cdef(f"struct clc_table {{ {''.join(f'void *{name};' for _, name, _ in core)} }};")
     ffi.cdef("\n".join(re.findall(r"^extern [^;]+;", own, flags=re.M)))
     ffi.cdef('extern "Python+C" cl_int clc_load(void);')

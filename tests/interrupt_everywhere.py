@@ -77,7 +77,7 @@ def main(folder):
         job(*things)
         assert things[-1].read()[0] in (1, 2), struck
         assert not layer.over_releases(), struck
-        assert not cl.current_queue()._resource.lock._is_owned(), struck
+        assert not cl.current_queue()._resource.lock.depth(), struck
 
 
 if __name__ == "__main__":

@@ -13,7 +13,9 @@ import numpy as np
 import pytest
 
 import clcommons as cl
-from clcommons.runtime import dispatcher, site, workers
+from clcommons.devices import quirks
+from clcommons.execution import dispatcher
+from clcommons.objects import workers
 
 ROOT = Path(__file__).parents[1]
 
@@ -91,12 +93,12 @@ def eventually(condition, seconds=20):
 
 def settle():
     """Wait until the library's threads have nothing left to do."""
-    crew = [workers.callbacks, workers.transfers, workers.latecomers, workers.reaper]
+    crew = [workers.callbacks, workers.transfers, workers.postponed_releases, workers.slow_releases]
     assert eventually(lambda: not dispatcher.watches and not any(w.unfinished for w in crew))
 
 
 def pretend_discrete():
-    site.is_discrete = lambda device: True
+    quirks.is_discrete = lambda device: True
     os.environ["CLCOMMONS_TEST_AS_DISCRETE"] = "1"
 
 

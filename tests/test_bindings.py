@@ -9,8 +9,8 @@ import pytest
 from support import build_script, ints
 
 import clcommons as cl
+from clcommons.objects.query import Queryable
 from clcommons.raw import dispatch, ffi, lib
-from clcommons.runtime.query import Queryable
 
 ENUMS = [v for v in vars(cl).values() if isinstance(v, type) and issubclass(v, enum.Enum)]
 

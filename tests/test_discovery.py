@@ -10,8 +10,8 @@ import pytest
 from support import KERNELS, has, ints, output_of, require
 
 import clcommons as cl
+from clcommons.devices import discovery
 from clcommons.raw import ffi, lib, loader
-from clcommons.runtime import discovery
 
 REPORT = """
     try:

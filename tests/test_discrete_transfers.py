@@ -7,23 +7,23 @@ import pytest
 from support import KERNELS, ints, require_concurrency, rounds
 
 import clcommons as cl
-from clcommons.memory import shares, shuttle, staging
+from clcommons.devices import quirks
+from clcommons.memory.transfer import staging, threads
 from clcommons.raw import ffi, lib
-from clcommons.runtime import site
 
 COUNT = 8192
 
 
 @pytest.fixture
 def kernels(monkeypatch):
-    monkeypatch.setattr(site, "is_discrete", lambda device: True)
+    monkeypatch.setattr(quirks, "is_discrete", lambda device: True)
     with cl.with_default(), cl.Program(KERNELS) as program:
         yield program
 
 
 @pytest.mark.parametrize("patience", [0, 10])
 def test_a_read_follows_a_kernel_however_long_that_takes(kernels, monkeypatch, patience):
-    monkeypatch.setattr(shuttle, "_PATIENCE_SECONDS", patience)
+    monkeypatch.setattr(cl.current_context()._resource, "spin_seconds", patience)
     with cl.Buffer((4, 4), "i4") as x:
         for value in range(1, 4):
             for view in (x, x[1:, 1:3]):
@@ -52,8 +52,8 @@ def test_a_read_that_was_given_up_never_lands_in_another_queue_s(kernels):
 
 def test_staging_pins_memory_as_it_is_earned_and_up_to_a_bound(kernels, monkeypatch):
     require_concurrency()
-    monkeypatch.setattr(shares, "threads_for", lambda nbytes: 5)
-    data = np.random.default_rng(0).integers(0, 256, staging.EARNS_A_BLOCK // 2 + 99, np.uint8)
+    monkeypatch.setattr(threads, "threads_for", lambda nbytes: 5)
+    data = np.random.default_rng(0).integers(0, 256, staging.BYTES_PER_BLOCK // 2 + 99, np.uint8)
     blocks, out = [], np.empty_like(data)
     with cl.Buffer(data.size) as x:
         for start in range(6):  # each with the host's memory aligned in another way

@@ -79,7 +79,7 @@ def interrupted(own):
     x.fill(3, wait_for=gate)
     interrupt = lambda deadline: (_ for _ in ()).throw(KeyboardInterrupt)  # noqa: E731
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("clcommons.runtime.completion._next_slice", interrupt)
+        patch.setattr("clcommons.execution.event_state._next_slice", interrupt)
         for wait in (x.read, x.mmap, gate.wait, cl.current_queue().finish):
             with pytest.raises(KeyboardInterrupt):
                 wait()
@@ -110,8 +110,10 @@ def attempt(job, context):
 @pytest.mark.parametrize("status", [lib.CL_OUT_OF_RESOURCES, lib.CL_OUT_OF_HOST_MEMORY])
 @pytest.mark.parametrize("job", JOBS)
 def test_every_call_may_fail(layer, shared_context, monkeypatch, job, status):
-    monkeypatch.setattr("clcommons.memory.staging.EARNS_A_BLOCK", 1)  # all threads from the start
-    context = shared_context if shared_context._resource.discrete else None
+    monkeypatch.setattr(
+        "clcommons.memory.transfer.staging.BYTES_PER_BLOCK", 1
+    )  # all threads from the start
+    context = shared_context if shared_context._resource.quirks.is_discrete else None
     attempt(job, context)
     errors = []
 
@@ -134,7 +136,7 @@ def test_every_call_may_fail(layer, shared_context, monkeypatch, job, status):
                     attempt(job, context)
                 except* cl.Error as group:
                     errors += group.exceptions
-                    if job in MAPPING_JOBS and shared_context._resource.discrete:
+                    if job in MAPPING_JOBS and shared_context._resource.quirks.is_discrete:
                         forget_variables(group)
                 failed = settle() or layer.failed_call()
                 layer.fail_call(0)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import has, ints, is_simulator, require, settle
 
 import clcommons as cl
-from clcommons.programs.plan import KernelState
+from clcommons.programs.launch.state import KernelState
 
 pytestmark = pytest.mark.usefixtures("queue")
 
@@ -308,7 +308,7 @@ def test_sub_buffers_do_not_pile_up(program):
         for length in range(1, 100):
             program["add"](1, x[:length], 1)
         assert x[0].read() == 99
-        assert len(x._resource.windows) <= 16
+        assert len(x._resource.sub_buffers) <= 16
 
 
 def test_work_sizes_and_offsets(program):

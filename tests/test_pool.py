@@ -7,8 +7,8 @@ import pytest
 from support import KERNELS, ints, rounds, settle
 
 import clcommons as cl
+from clcommons.execution.queue_state import QueueState
 from clcommons.raw import lib
-from clcommons.runtime.lane import Lane
 
 
 @pytest.fixture
@@ -64,8 +64,8 @@ def test_a_repeated_launch_out_of_order_waits_for_a_block_s_last_owner(pool):
 
 
 def test_a_block_that_goes_between_queues_brings_no_wait_for_their_later_work(pool, monkeypatch):
-    followed, mark = [], Lane.mark
-    monkeypatch.setattr(Lane, "mark", lambda lane: followed.append(lane) or mark(lane))
+    followed, mark = [], QueueState.mark
+    monkeypatch.setattr(QueueState, "mark", lambda queue: followed.append(queue) or mark(queue))
     with cl.Queue() as busy, ints([0]) as other:
         for queue in (None, busy):
             with cl.Buffer(64, "i4") as old:

@@ -223,10 +223,10 @@ def test_waits_for_a_discrete_gpu_do_not_depend_on_its_callbacks():
     script = """
         import asyncio
         from clcommons.raw import ffi, lib
-        from clcommons.runtime import completion, dispatcher
+        from clcommons.execution import dispatcher, event_state
         never = ffi.callback("cl_int(cl_event, cl_int, void *, void *)", lambda *_: 0)
         lib.clc_table.clSetEventCallback = never
-        completion._SLICE_SECONDS = dispatcher._SWEEP_SECONDS = 1000
+        event_state._SLICE_SECONDS = dispatcher._SWEEP_SECONDS = 1000
         async def awaited(event):
             await event
         for wait in (cl.wait, lambda event: asyncio.run(awaited(event))):

@@ -195,7 +195,8 @@ def test_warnings_go_through_warnings_from_the_cache_too():
 @pytest.mark.parametrize("as_on_nvidia", [False, True])
 def test_the_options_for_warnings_hold_for_one_build(monkeypatch, as_on_nvidia):
     if as_on_nvidia:
-        monkeypatch.setattr("clcommons.programs.build.compiler.NVIDIA", cl.current_platform().name)
+        state = cl.current_context()._resource
+        monkeypatch.setattr(state, "quirks", state.quirks._replace(has_sticky_warning_options=True))
     source = f"{careless()}\n#define VALUE 1\n{GIVE}"
     for _ in range(2):
         with pytest.raises(cl.BuildError, match="<source>:1:.*discards"):
@@ -297,7 +298,7 @@ def test_binaries_make_the_round_trip(program):
 
 def test_without_a_signature_nothing_is_guessed(program, monkeypatch):
     require("Oclgrind" not in has("name"), "binaries without signatures")
-    monkeypatch.setattr(Parameter, "_is_known", False)
+    monkeypatch.setattr(Parameter, "info", lambda parameter: {})
     with cl.Program.from_binaries(program.binaries) as foreign, ints([1, 2]) as x:
         with pytest.raises(TypeError, match="none is guessed"):
             foreign["add"](2, x, 2)

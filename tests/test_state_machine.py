@@ -18,7 +18,8 @@ from hypothesis.stateful import (
 from support import KERNELS, settle
 
 import clcommons as cl
-from clcommons.memory import mapping, transfer
+from clcommons.memory import mapping
+from clcommons.memory.transfer import routes as transfer
 
 VALUES = st.integers(-99, 99)
 QUEUES = st.integers(0, 2)
@@ -187,10 +188,10 @@ class Machine(RuleBasedStateMachine):
 def test_random_programs(layer, device, monkeypatch, routes):
     if routes == "for large arrays":
         row = device.mem_base_addr_align // 8
-        monkeypatch.setattr(transfer, "_AT_ONCE_LIMIT", row)
+        monkeypatch.setattr(transfer, "ONE_THREAD_LIMIT", row)
         monkeypatch.setattr(mapping, "_PIN_ABOVE", row)
         monkeypatch.setattr(transfer, "NON_BLOCKING_LIMIT", row)
-        monkeypatch.setattr(transfer, "BOUNCE_LIMIT", (row, row))
+        monkeypatch.setattr(transfer, "BOUNCE_LIMIT", row)
         monkeypatch.setattr(transfer, "STAGING_FROM", (3 * row, 3 * row))
     settle()
     before = layer.balance()

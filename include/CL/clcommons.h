@@ -26,11 +26,27 @@ struct clc_table {
 extern struct clc_table clc_table;
 cl_int clc_load(void); /* raw/loader.py */
 
-/* launch.c: adds its Python functions to the extension module. */
-extern int clc_add_launch_functions(void);
+extern int clc_forked; /* in a child of a process that had loaded a driver */
+
+/* core.c: adds the functions of raw/core.py to the extension module. */
+extern int clc_add_core_functions(void);
+
+/* The bits of a command's mode, which execution/modes.py explains. */
+#define CLC_FOLLOWS 1
+#define CLC_FENCES 2
+#define CLC_PLAIN 3
+#define CLC_EVENT 4
+#define CLC_HELD 8
+#define CLC_WAITS 16
+#define CLC_KEEPS 32
+#define CLC_BLOCKS 64
+#define CLC_INHERITED 128
+#define CLC_IN_PLACE 256
+/* NVIDIA's driver blocks in a larger transfer of ordinary memory until the queue has drained. */
+#define CLC_NON_BLOCKING_LIMIT 32768
 
 /* notify.c: drivers' callbacks never run Python. They leave a non-zero token to be collected. */
-extern cl_int clc_notify_on_completion(cl_event event, uintptr_t token);
+extern cl_int clc_notify_on_completion(uintptr_t event, uintptr_t token);
 extern cl_int clc_notify_on_destruction(cl_mem memory, uintptr_t token);
 extern void clc_notify(uintptr_t token);
 /* The oldest token, or 0 if none came in time. */
@@ -45,13 +61,10 @@ extern void clc_save_sigint(void);
 extern void clc_restore_sigint(void);
 
 /* These return an execution status, or the error that kept them from learning it. */
-extern cl_int clc_spin(cl_event event, double seconds);
-extern cl_int clc_sleep(cl_event event, int first_time, double seconds);
+extern cl_int clc_spin(uintptr_t event, double seconds);
+extern cl_int clc_sleep(uintptr_t event, int first_time, double seconds);
 
-/* copy.c: a transfer through a pinned block, in one piece, on a queue that is idle. */
-extern cl_int clc_copy_through(cl_command_queue queue, cl_mem memory, size_t offset, size_t size,
-                               char *host, char *pinned, int upward);
-/* One thread's share of a large one: the link moves half of the block while the other is copied. */
+/* copy.c: one thread's part of a transfer. The link moves half of `pinned` while it copies half. */
 extern cl_int clc_staged_write(cl_command_queue queue, cl_mem memory, size_t offset, size_t size,
                                char *host, char *pinned, size_t half);
 extern cl_int clc_staged_read(cl_command_queue queue, cl_mem memory, size_t offset, size_t size,

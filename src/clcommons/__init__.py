@@ -5,6 +5,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from clcommons import dtypes, interop, raw
+from clcommons.devices.device import Device
+from clcommons.devices.discovery import best_device, devices
+from clcommons.devices.image_format import ImageFormat
+from clcommons.devices.platform import Platform, platforms
 from clcommons.enums import (
     AccessQualifier,
     AddressingMode,
@@ -46,19 +50,39 @@ from clcommons.errors import (
     ReleasedError,
     UnsupportedError,
 )
+from clcommons.execution import process as _process  # noqa: F401 - registers the exit and fork hooks
+from clcommons.execution.defaults import (
+    clear_default,
+    current_context,
+    current_device,
+    current_platform,
+    current_queue,
+    set_default,
+    with_context,
+    with_cpu,
+    with_default,
+    with_gpu,
+    with_platform,
+    with_queue,
+)
+from clcommons.execution.event_profile import EventProfile
+from clcommons.execution.memory_pool import MemoryPool, PoolStatistics
+from clcommons.execution.wrappers import Context, Event, Queue, UserEvent, wait
 from clcommons.lifetime import is_releasable, let_release, release, with_release
 from clcommons.memory.buffer import Buffer
-from clcommons.memory.image import Image
+from clcommons.memory.images.image import Image
+from clcommons.memory.images.sampler import Sampler
 from clcommons.memory.mapping import Mapped
 from clcommons.memory.pinning import pinned
 from clcommons.memory.pipe import Pipe
-from clcommons.memory.sampler import Sampler
 from clcommons.memory.svm import SVM
+from clcommons.objects.leaks import live_objects, track_leaks
+from clcommons.objects.query import NameVersion
 from clcommons.profiling import Report, profile
-from clcommons.programs.arguments import Local
-from clcommons.programs.group_info import SubGroupInfo, WorkGroupInfo
-from clcommons.programs.kernel import BoundKernel, Kernel
-from clcommons.programs.program import BuildInfo, Program
+from clcommons.programs.launch.arguments import Local
+from clcommons.programs.launch.group_info import SubGroupInfo, WorkGroupInfo
+from clcommons.programs.launch.kernel import BoundKernel
+from clcommons.programs.program import BuildInfo, Kernel, Program
 from clcommons.programs.signature import Parameter
 from clcommons.protocols import (
     Info,
@@ -73,31 +97,6 @@ from clcommons.protocols import (
     unmap,
     view,
 )
-from clcommons.runtime import process as _process  # noqa: F401 - registers the exit and fork hooks
-from clcommons.runtime.context import Context
-from clcommons.runtime.defaults import (
-    clear_default,
-    current_context,
-    current_device,
-    current_platform,
-    current_queue,
-    set_default,
-    with_context,
-    with_cpu,
-    with_default,
-    with_gpu,
-    with_platform,
-    with_queue,
-)
-from clcommons.runtime.device import Device
-from clcommons.runtime.discovery import best_device, devices
-from clcommons.runtime.event import Event, EventProfile, UserEvent
-from clcommons.runtime.image_format import ImageFormat
-from clcommons.runtime.leaks import live_objects, track_leaks
-from clcommons.runtime.platform import Platform, platforms
-from clcommons.runtime.pool import MemoryPool, PoolStatistics
-from clcommons.runtime.query import NameVersion
-from clcommons.runtime.queue import Queue, wait
 from clcommons.scalars import (
     double_fn,
     long_fn,

@@ -1,40 +1,57 @@
-from collections.abc import Callable
 from typing import Any
 
 ffi: Any
 lib: Any
 
-def accelerate(
-    kernel_class: type,
-    docs: tuple[bytes, ...],
-    classes: dict[str, type],
-    integers: set[Any],
-    scope_stack: Callable[[], object],
-    outermost_scope: object,
-    choose_lane: Callable[[Any, Any], object],
-    make_event: Callable[[Any, int], object],
+class Lock:
+    def acquire(self, wait: bool, /) -> bool: ...
+    def release(self) -> None: ...
+    def depth(self) -> int: ...
+    def __enter__(self) -> bool: ...
+    def __exit__(self, *details: object) -> None: ...
+
+def register(**objects: object) -> None: ...
+def hold(resource: Any, /) -> None: ...
+def drop(resource: Any, /) -> None: ...
+def adopt[W](wrapper: W, resource: Any, /) -> W: ...
+def release(wrapper: Any, /) -> None: ...
+def release_postponed(wrapper: Any, is_collected: bool, /) -> None: ...
+def finalise(wrapper: Any, /) -> None: ...
+def submit(
+    kind: int,
+    what: object,
+    writes: tuple[object, ...],
+    reads: tuple[object, ...],
+    queue: object,
+    wait_for: object,
+    mode: int,
     /,
-) -> type: ...
-def launch_after(
-    kernel: object,
-    lane: object,
-    queue: int,
-    waits: bytes,
-    wants_event: bool,
-    global_size: object,
-    local_size: object,
-    offset: object,
-    /,
-    *arguments: object,
 ) -> Any: ...
+def issue(
+    queue: object,
+    accesses: tuple[object, ...],
+    mode: int,
+    kind: int,
+    what: object,
+    waits: tuple[object, ...],
+    /,
+) -> Any: ...
+def find_leaders[Q](
+    queue: Q, accesses: tuple[object, ...], mode: int, into: set[Q], /
+) -> set[Q]: ...
+def conclude(event: object, status: int, /) -> None: ...
+def accelerate(
+    base: type, size: int, name: bytes, call_doc: bytes, enqueue_doc: bytes, /
+) -> type: ...
 def launch_prepared(
     plan: object,
-    queue: int,
     values: tuple[object, ...],
     global_size: tuple[int, ...],
     local_size: tuple[int, ...] | None,
     offset: tuple[int, ...] | None,
-    waits: bytes | None,
-    wants_event: bool,
+    queue: int,
+    count: int,
+    waits: int,
+    event: int,
     /,
-) -> tuple[int, int, int]: ...
+) -> tuple[int, int]: ...

@@ -11,9 +11,9 @@ import warnings
 from collections.abc import Sequence
 
 import clcommons as cl
+from clcommons.devices.discovery import indexed_devices
 from clcommons.programs.build import cache
 from clcommons.raw import loader
-from clcommons.runtime.discovery import indexed_devices
 
 _TRIAL_SECONDS = 120
 _TRIAL = """

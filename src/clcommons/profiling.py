@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from clcommons.enums import CommandType
 from clcommons.errors import Error
+from clcommons.execution.commands import timer_queues
+from clcommons.execution.context_state import all_contexts
+from clcommons.execution.event_profile import profile_of
+from clcommons.execution.event_state import EventState
+from clcommons.execution.queue_state import QueueState, observers
 from clcommons.raw import lib
-from clcommons.runtime import lane as lanes
-from clcommons.runtime.completion import Completion
-from clcommons.runtime.event import profile_of
-from clcommons.runtime.lane import Label, Lane
-from clcommons.runtime.site import sites
 
 _TIDY_EVERY = 1024
 
@@ -36,57 +36,6 @@ class Report:
 
     def __init__(self) -> None:
         self.commands: list[Command] = []
-        self._running: collections.deque[tuple[Completion, Label]] = collections.deque()
-        self._queues: dict[Lane, int] = {}
-        self._count = itertools.count(1)
-
-    def _observe(self, issued: Completion, label: Label) -> None:
-        own = issued.duplicate()
-        own.hold()
-        self._running.append((own, label))
-        if not next(self._count) % _TIDY_EVERY:  # or a long run would hold every event
-            for _ in range(len(self._running)):
-                entry = self._running.popleft()
-                if entry[0].lock is issued.lock and entry[0].poll() <= 0:
-                    self._record(*entry)
-                else:
-                    self._running.append(entry)
-
-    def _record(self, done: Completion, label: Label) -> None:
-        (kind, subject), lane = label, done.lane
-        assert lane is not None
-        with done.lock:
-            try:
-                if done.outcome == lib.CL_COMPLETE:
-                    times = profile_of(done.site, done.first, done.last)
-                    name, nbytes = (
-                        (subject, 0) if isinstance(subject, str) else (kind.name.lower(), subject)
-                    )
-                    device = done.site.devices[lane.device].name.strip()
-                    queue = self._queues.setdefault(lane, len(self._queues))
-                    self.commands.append(
-                        Command(name, kind, nbytes, device, queue, times.start, times.end)
-                    )
-            finally:
-                done.drop()
-
-    def _collect(self, waits: bool) -> None:
-        while self._running:
-            done, label = self._running.popleft()
-            try:
-                if waits:
-                    with done.lock:
-                        done.flush()
-                        done.hold()
-                    done.wait_and_drop()
-            except Error:
-                pass  # a command that failed has no times, and is reported where it is waited for
-            except BaseException:
-                self._collect(False)
-                raise
-            finally:
-                self._record(done, label)
-        self.commands.sort(key=lambda command: (command.device, command.start))
 
     def __str__(self) -> str:
         groups = collections.defaultdict(list)
@@ -107,7 +56,11 @@ class Report:
     __repr__ = __str__
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a trace in Chrome's JSON format, which Perfetto opens. Each device starts at 0."""
+        """Write a trace in Chrome's JSON format, which Perfetto opens. Each device starts at 0.
+
+        Args:
+            path: The file to write.
+        """
         import json
 
         events: list[dict[str, object]] = []
@@ -147,11 +100,72 @@ class Report:
             json.dump({"traceEvents": events}, file)
 
 
-def _refresh_lanes() -> None:
-    for site in sites():
-        with site.lock:
-            for lane in site.lanes:
-                lane.refresh()
+class _Recorder:
+    """Holds the events of running commands, and adds each to a report when it has ended."""
+
+    def __init__(self, commands: list[Command]) -> None:
+        self._commands = commands
+        self._running: collections.deque[tuple[EventState, QueueState, CommandType, str | int]] = (
+            collections.deque()
+        )
+        self._queues: dict[QueueState, int] = {}
+        self._count = itertools.count(1)
+
+    def __call__(self, event: EventState, queue: QueueState, label: str | int) -> None:
+        event.hold()
+        self._running.append((event, queue, event.kind, label))
+        if not next(self._count) % _TIDY_EVERY:  # or a long run would hold every event
+            for _ in range(len(self._running)):
+                entry = self._running.popleft()
+                if entry[0].lock is event.lock and entry[0].poll() <= 0:
+                    self._record(*entry)
+                else:
+                    self._running.append(entry)
+
+    def _record(
+        self, event: EventState, queue: QueueState, kind: CommandType, label: str | int
+    ) -> None:
+        with event.lock:
+            try:
+                if event.outcome == lib.CL_COMPLETE:
+                    times = profile_of(event)
+                    name, nbytes = (
+                        (label, 0) if isinstance(label, str) else (kind.name.lower(), label)
+                    )
+                    device = event.context.devices[queue.device].name.strip()
+                    number = self._queues.setdefault(queue, len(self._queues))
+                    self._commands.append(
+                        Command(name, kind, nbytes, device, number, times.start, times.end)
+                    )
+            finally:
+                event.drop()
+
+    def collect(self, waits: bool) -> None:
+        while self._running:
+            entry = self._running.popleft()
+            try:
+                if waits:
+                    with entry[0].lock:
+                        entry[0].hold()
+                    entry[0].wait_and_drop()
+            except Error:
+                pass  # a command that failed has no times, and is reported where it is waited for
+            except BaseException:
+                self.collect(False)
+                raise
+            finally:
+                self._record(*entry)
+        self._commands.sort(key=lambda command: (command.device, command.start))
+
+
+def _refresh_queues() -> None:
+    for context in all_contexts():
+        with context.lock:
+            for queue in context.queues:
+                queue.refresh()
+            for queue in [] if observers else list(timer_queues):
+                if queue.context is context:
+                    timer_queues.pop(queue).drop()
 
 
 @contextlib.contextmanager
@@ -168,14 +182,15 @@ def profile() -> Iterator[Report]:
         [('fill_buffer', 1048576)]
     """
     report, waits = Report(), True
-    lanes.observers.append(report._observe)
+    recorder = _Recorder(report.commands)
+    observers.append(recorder)
     try:
-        _refresh_lanes()
+        _refresh_queues()
         yield report
     except KeyboardInterrupt:
         waits = False
         raise
     finally:
-        lanes.observers.remove(report._observe)
-        _refresh_lanes()
-        report._collect(waits)
+        observers.remove(recorder)
+        _refresh_queues()
+        recorder.collect(waits)

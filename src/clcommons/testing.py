@@ -5,9 +5,9 @@ from collections.abc import Generator, Iterator
 import pytest
 
 from clcommons.errors import LeakError
-from clcommons.runtime.defaults import with_default
-from clcommons.runtime.leaks import track_leaks
-from clcommons.runtime.queue import Queue
+from clcommons.execution.defaults import with_default
+from clcommons.execution.wrappers import Queue
+from clcommons.objects.leaks import track_leaks
 
 _HAS_FAILED = pytest.StashKey[bool]()
 

@@ -8,16 +8,16 @@ import numpy as np
 
 from clcommons.conversion import as_array, convert
 from clcommons.enums import MemFlags, Named
-from clcommons.interop import from_pyopencl
+from clcommons.execution.wrappers import Context, chosen_context
+from clcommons.interop import KINDS, from_pyopencl
 from clcommons.lifetime import release
 from clcommons.memory.array import check_shape
 from clcommons.memory.buffer import Buffer
+from clcommons.memory.flags import flag_bits
 from clcommons.memory.layout import dense_layout
 from clcommons.protocols import Wrappable
 from clcommons.raw import ffi
 from clcommons.raw.calls import address_of
-from clcommons.runtime.context import Context
-from clcommons.runtime.handle import KINDS
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -71,11 +71,17 @@ def wrap(
     wrapper, without a copy. A `Wrappable` decides for itself.
 
     Args:
+        data: What to wrap.
         dtype: Convert to this, if that keeps the values' meaning. Flat numbers fill records.
         flags: What kernels may do with the buffer.
         copy: Host data is copied unless this is `False`. Then the buffer and the array are the same
             memory: the array shows a command's writes when it has completed, and a command sees
             the array as it then is.
+        context: The default is the current one.
+
+    Raises:
+        TypeError: The values do not convert to `dtype`, or are Python objects.
+        ValueError: With `copy=False`, the array cannot be shared as it is.
 
     Examples:
         >>> with cl.wrap([1, 2, 3], np.float32) as buffer:
@@ -107,4 +113,5 @@ def wrap(
         raise ValueError(
             "copy=False needs a C-contiguous array of the right dtype, in the machine's byte order"
         )
-    return Buffer._from_host(array, is_untyped, flags, copy, context)
+    layout = dense_layout(array.shape, None if is_untyped else array.dtype)
+    return Buffer._from_host(array, layout, flag_bits(flags), copy, chosen_context(context))

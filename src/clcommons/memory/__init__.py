@@ -1,1 +1,1 @@
-"""Buffers, images, samplers, shared virtual memory and pipes."""
+"""Buffers, images, shared virtual memory and pipes."""

@@ -1,32 +1,38 @@
-"""Getting a block of device memory, from the pool or from the driver."""
+"""Getting a block of device memory from the driver, no faster than released memory comes back."""
+
+import contextlib
+import math
 
 import numpy as np
 
 from clcommons.conversion import Array
 from clcommons.enums import MemFlags
-from clcommons.errors import OutOfMemoryError
-from clcommons.memory.flags import ACCESS
+from clcommons.errors import Error, OutOfMemoryError
+from clcommons.execution.context_state import ContextState
+from clcommons.execution.deferred import wait_for_host_steps
+from clcommons.memory.flags import ACCESS, WRITE_ONLY
 from clcommons.memory.layout import Layout
 from clcommons.memory.storage import Storage
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, address_of, create
-from clcommons.runtime.site import Site
 
 _PAGE = 4096
+_CHECKS_PER_LIMIT = 8
+_FOREIGN_WAIT_SECONDS = 1.0
 
 
-def check_size(site: Site, nbytes: int) -> None:
-    if nbytes > site.max_allocation:
+def check_size(context: ContextState, nbytes: int) -> None:
+    if nbytes > context.max_allocation:
         raise OutOfMemoryError(
             f"{nbytes:,} bytes are more than the device allocates at once: its "
-            f"max_mem_alloc_size is {site.max_allocation:,}",
+            f"max_mem_alloc_size is {context.max_allocation:,}",
             lib.CL_INVALID_BUFFER_SIZE,
         )
 
 
-def host_block(site: Site, nbytes: int) -> Array:
+def host_block(context: ContextState, nbytes: int) -> Array:
     """Host memory that a device can work in without a copy."""
-    alignment = site.alignment if site.coherent else max(site.alignment, _PAGE)
+    alignment = max(context.alignment, _PAGE * context.quirks.may_cache_host_memory)
     try:
         block = np.empty(nbytes + alignment, np.uint8)
     except MemoryError:
@@ -35,36 +41,59 @@ def host_block(site: Site, nbytes: int) -> Array:
     return block[start : start + nbytes]
 
 
-def new_storage(site: Site, layout: Layout, flags: int, host: Array | None) -> Storage:
+def new_storage(context: ContextState, layout: Layout, flags: int, host: Array | None) -> Storage:
     """A new buffer: in `host` if that is given."""
     passed = flags & (ACCESS | MemFlags.ALLOC_HOST_PTR.value)
     if host is not None:
         passed = flags & ACCESS | MemFlags.USE_HOST_PTR.value
     pointer = NULL if host is None else ffi.from_buffer(host)
-    handle = create(lib.clCreateBuffer, site.handle, passed, layout.nbytes or 1, pointer)
-    storage = Storage(handle, site, layout, flags)
+    handle = create(lib.clCreateBuffer, context.handle, passed, layout.nbytes or 1, pointer)
+    storage = Storage(handle, context, layout, flags)
     if host is not None:
         storage.back_with(host)
     return storage
 
 
-def obtain(site: Site, layout: Layout, flags: int, quiet: bool = False) -> Storage:
-    """A block for `layout`, from the pool if it has one.
+def new_pooled(context: ContextState, layout: Layout, flags: int, key: int) -> Storage:
+    """A new buffer, which goes to the pool under `key` after its release.
 
     A device that shares the host's memory gets memory of ours, so that an array over a mapping can
     keep it after the driver has let go.
     """
-    key = layout.size_class << 16 | flags
-    storage: Storage | None = site.pool.take(key, layout.nbytes, quiet)
-    if storage is None:
-        check_size(site, layout.nbytes)
-        storage = site.allocate(
-            lambda: new_storage(
-                site, layout, flags, host_block(site, layout.nbytes or 1) if site.unified else None
-            )
-        )
-        storage.key = key
-    elif storage.layout is not layout:
-        storage.layout = layout
-        storage.tickets = []
+    check_size(context, layout.nbytes)
+    host = None if context.quirks.has_own_memory else host_block(context, layout.nbytes or 1)
+    storage = new_storage(context, layout, flags, host)
+    storage.key = key
+    storage.ordinary_argument = None if flags & WRITE_ONLY else storage.argument
     return storage
+
+
+def wait_for_released_memory(context: ContextState, nbytes: int) -> None:
+    """Before `nbytes` are allocated, wait if devices still use too much that has been released.
+
+    It waits only for commands that have been issued, and so never for a user event of ours.
+    """
+    context.bytes_since_check += max(nbytes, _PAGE)
+    is_due = context.bytes_since_check * _CHECKS_PER_LIMIT > context.released_limit
+    if not is_due or context.lock.depth():
+        return
+    with context.lock:
+        context.bytes_since_check = 0
+        context.released = {block for block in context.released if not block.is_quiet()}
+        blocks = context.released | {block for block in context.pool if not block.is_quiet()}
+        if context.host_steps:
+            deferred = (waiting.command for queue in context.queues for waiting in queue.deferred)
+            blocks |= {a.storage for c in deferred for a in c.accesses if not a.storage.owners}
+        if sum(max(block.capacity, _PAGE) for block in blocks) <= context.released_limit:
+            return
+    wait_for_host_steps(context, math.inf)
+    with context.lock:
+        queues = {queue for block in blocks for queue in block.hazards.busy_queues()}
+    for queue in queues:
+        with contextlib.suppress(Error, TimeoutError):  # a failure is raised by its own command
+            with context.lock:
+                if not queue.is_busy:
+                    continue
+                mark = queue.mark()
+            # Whoever else has the queue's handle may have put a user event of their own in it.
+            mark.wait_and_drop(_FOREIGN_WAIT_SECONDS if queue.exported else math.inf)

@@ -1,10 +1,8 @@
 """The verbs of all memory that has a shape: buffers, shared virtual memory and images."""
 
-import contextlib
 import copy
 import functools
 import math
-from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,29 +10,23 @@ import numpy as np
 from clcommons.checks import expect, kind_of
 from clcommons.conversion import Array, DType, convert
 from clcommons.enums import CommandType, MapFlags, MigrationFlags, Named, member
+from clcommons.execution.context_state import ContextState
+from clcommons.execution.deferred import overtaken_error
+from clcommons.execution.modes import EVENT, KEEPS, PLAIN
+from clcommons.execution.queue_state import choose_queue, own_queue
+from clcommons.execution.submit import event_list, submit
+from clcommons.execution.wrappers import Event, Queue, WaitFor, event_with_result
 from clcommons.lifetime import let_release
-from clcommons.memory import commands, transfer
-from clcommons.memory.allocation import obtain
-from clcommons.memory.base import Memory
+from clcommons.memory import steps
+from clcommons.memory.allocation import new_pooled, wait_for_released_memory
+from clcommons.memory.base import Memory, layout_of, view_of
 from clcommons.memory.flags import NO_HOST_READ, NO_HOST_WRITE, READ_WRITE
-from clcommons.memory.layout import Layout
-from clcommons.memory.mapping import Mapped, Mapping, is_for_writing
-from clcommons.memory.storage import Storage
+from clcommons.memory.layout import Layout, derived
+from clcommons.memory.mapping import Mapped, Mapping, is_for_writing, mapping_of
+from clcommons.memory.transfer import background
+from clcommons.memory.transfer.routes import Transfer
+from clcommons.objects.handle import Handle, state_in, state_of
 from clcommons.raw import lib
-from clcommons.runtime.event import Event, WaitFor, event_list
-from clcommons.runtime.lane import (
-    EVENT,
-    HOST_EVENT,
-    MARKER,
-    NO_EVENT,
-    Access,
-    Label,
-    Lane,
-    Step,
-    refuse_gates,
-)
-from clcommons.runtime.ordering import FREE, PLAIN
-from clcommons.runtime.queue import Queue
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -53,6 +45,10 @@ def check_shape(given: tuple[int, ...], wanted: tuple[int, ...], what: str) -> N
         a, b = ([length for length in shape if length != 1] for shape in (given, wanted))
         if a != b and (math.prod(a) != math.prod(b) or min(len(given), len(wanted)) > 1):
             raise ValueError(f"{what} has shape {given}, and it must have shape {wanted}")
+
+
+def _sliced(layout: Layout, axes: int, *bounds: int) -> Layout:
+    return layout.indexed(slice(*bounds), axes)
 
 
 class DeviceArray(Memory):
@@ -111,27 +107,48 @@ class DeviceArray(Memory):
     def __getitem__(self, key: Any) -> Self:
         """A view, by integers and slices."""
         shape = self.shape
-        if type(key) is slice and shape:
-            name: object = key.indices(shape[0])
-        else:
-            name = key if type(key) is int else object()
-        return self._view(name, lambda layout: layout.indexed(key, len(shape)))
+        if type(key) is slice and shape and (bounds := key.indices(shape[0]))[2] > 0:
+            return view_of(self, derived(_sliced, self._layout, len(shape), *bounds))
+        if type(key) is int:
+            return view_of(self, derived(Layout.indexed, self._layout, key, len(shape)))
+        return view_of(self, self._layout.indexed(key, len(shape)))
 
     def __setitem__(self, key: Any, value: object) -> None:
         """Write to `self[key]`: device memory, one element, or host data that broadcasts to it."""
         view = self[key]
         if isinstance(value, DeviceArray):
             view.copy_from(value)
-        elif view._is_one_element(value):
+        elif self._is_one_element(value):
             view.fill(value)
         else:
             data = convert(value, view.dtype, "value")
-            is_same = data.size == view._layout.size
-            view.write(data if is_same else np.broadcast_to(data, view._layout.shape))
+            is_same = data.size == layout_of(view).size
+            view.write(data if is_same else np.broadcast_to(data, layout_of(view).shape))
 
     def _is_one_element(self, value: object) -> bool:
         is_record = self.dtype.names is not None and isinstance(value, tuple)
         return is_record or isinstance(value, int | float | complex | np.generic)
+
+    def _allocate(
+        self,
+        parent: Handle[Any],
+        context: ContextState,
+        layout: Layout,
+        flags: int,
+        quiet: bool = False,
+    ) -> Self:
+        """Own a block from the pool or a new one. `parent` is the wrapper that keeps `context`."""
+        key = layout.size_class << 16 | flags
+        with context.lock:
+            state_of(parent)
+            if storage := context.pool.take(key, layout.nbytes, quiet):
+                storage.layout = self._layout = layout
+                self._life = storage.life
+                return self._adopt(storage)
+        wait_for_released_memory(context, layout.nbytes)
+        with context.lock:
+            state_of(parent)
+            return self._own(context.with_room(new_pooled, context, layout, flags, key))
 
     def mimic(self) -> Self:
         """New memory like this. Nothing is copied."""
@@ -177,10 +194,21 @@ class DeviceArray(Memory):
     def read(
         self, out: Array | None = None, *, queue: Queue | None = None, wait_for: WaitFor = ()
     ) -> Array:
-        """The contents, in a new array or in `out`, which may have any strides or byte order."""
+        """Copy the contents to the host, and wait for that.
+
+        Args:
+            out: An array of this shape and dtype, with any strides or byte order.
+            queue: The default is the current one.
+            wait_for: Events that must complete first.
+
+        Returns:
+            `out`, or else a new array.
+
+        Raises:
+            Error: The memory is mapped for writing, or a command that this follows has failed.
+        """
         packed, out = self._read_into(out)
-        lane = self._resource.site.lane(queue)
-        transfer.run(self, packed, False, lane, event_list(wait_for))
+        Transfer(self, packed, False, queue, wait_for).run()
         if packed is not out:
             out[...] = packed
         return out
@@ -190,8 +218,19 @@ class DeviceArray(Memory):
     ) -> Event[Array]:
         """Begin a `read`. The event's `result()` is the array, even after the scope has closed."""
         packed, out = self._read_into(out)
-        then = None if packed is out else functools.partial(np.copyto, out, packed)
-        return self._start_transfer(packed, False, queue, wait_for, out, then)
+        transfer = Transfer(self, packed, False, queue, event_list(wait_for))
+        if packed is out:
+            return event_with_result(background.start(transfer, 0), out)
+        unpack = functools.partial(np.copyto, out, packed)
+        if not self._resource.context.is_shared:
+            return event_with_result(background.start(transfer, 0, unpack), out)
+        # PyOpenCL's commands would overtake the host's part, if that came later.
+        with let_release(event_with_result(background.start(transfer, 0), out)) as event:
+            if not state_of(event).is_issuable() and not state_of(event).outcome:
+                raise overtaken_error()
+            event.wait()
+            unpack()
+            return event
 
     def _data_for(self, data: object) -> Array:
         storage, layout = self._live(), self._layout
@@ -202,110 +241,95 @@ class DeviceArray(Memory):
         return packed.copy() if storage.may_hold(packed) else packed
 
     def write(self, data: object, *, queue: Queue | None = None, wait_for: WaitFor = ()) -> None:
-        """Replace the contents with host data of the same shape, or flat.
+        """Replace the contents with host data, and wait for that.
 
-        Values convert to the dtype if that keeps their meaning. `bytes` are taken as they are.
+        Args:
+            data: Of the same shape, or flat. Values convert to the dtype if that keeps their
+                meaning. `bytes` are taken as they are.
+            queue: The default is the current one.
+            wait_for: Events that must complete first.
+
+        Raises:
+            TypeError: The values do not convert.
+            OverflowError: One is out of range.
+            ValueError: The shape differs.
         """
-        lane = self._resource.site.lane(queue)
-        transfer.run(self, self._data_for(data), True, lane, event_list(wait_for))
+        Transfer(self, self._data_for(data), True, queue, wait_for).run()
 
     def enqueue_write(
         self, data: object, *, queue: Queue | None = None, wait_for: WaitFor = ()
     ) -> Event[None]:
         """Begin a `write`. `data` is kept alive until the device has it."""
-        return self._start_transfer(self._data_for(data), True, queue, wait_for, None, None)
-
-    def _start_transfer(
-        self, host: Array, upward: bool, queue: Queue | None, wait_for: WaitFor, out: Any, then: Any
-    ) -> Event[Any]:
-        lane, events = self._resource.site.lane(queue), event_list(wait_for)
-        label = transfer.label_of(self._resource, self._layout, upward)
-        with lane.lock:
-            access, waits = self._access(upward), lane.admit(events)
-            if then is None or not lane.site.is_shared:
-                done = transfer.start(lane, access, self._layout, host, waits, FREE, label, then)
-                return Event._of(done, out)
-            refuse_gates(waits, lane)
-            done = transfer.start(lane, access, self._layout, host, waits, FREE, label)
-            event = Event._of(done, out)
-        with let_release(event):  # PyOpenCL's commands would overtake a later turn of the host's
-            event.wait()
-            then()
-        return event
+        transfer = Transfer(self, self._data_for(data), True, queue, event_list(wait_for))
+        return event_with_result(background.start(transfer, 0), None)
 
     def _upload(self, packed: Array) -> Self:
         """Fill new memory, without waiting behind the work in any user's queue."""
         try:
-            transfer.run(self, packed, True, self._resource.site.own_lane("uploads"), ())
+            Transfer(self, packed, True, own_queue(self._resource.context, "uploads")).run()
         except BaseException:
             self.release()
             raise
         return self
 
-    def _submit(
-        self,
-        lane: Lane,
-        steps: Sequence[Step],
-        accesses: Sequence[Access],
-        events: Any,
-        order: int,
-        label: Label,
-    ) -> Any:
-        steps = steps if self._layout.nbytes else MARKER
-        event = EVENT if order == FREE else NO_EVENT
-        if commands.sends_host_memory(steps):
-            event = HOST_EVENT
-        done = lane.submit(steps, accesses, lane.admit(events), order, event, label)
-        if order == FREE:
-            return Event._of(done)
-        return done and done.drop()
-
-    @contextlib.contextmanager
-    def _scratch(self) -> Iterator[tuple[Storage, Layout]]:
+    def _scratch(self) -> "DeviceArray":
         """A packed block of this size, for one verb. The pool orders its next use after that."""
-        layout = self._layout.dense()
-        storage = obtain(self._resource.site, layout, READ_WRITE)
-        storage.hold()
-        try:
-            yield storage, layout
-        finally:
-            storage.drop()
+        context, layout = self._live().context, self._layout.dense()
+        return DeviceArray._blank()._allocate(self, context, layout, READ_WRITE)
 
     def fill(self, value: object, *, queue: Queue | None = None, wait_for: WaitFor = ()) -> None:
-        """Set every element to `value`."""
-        self._fill(value, queue, wait_for, PLAIN)
+        """Set every element, without waiting.
+
+        Args:
+            value: A number, or a record or a pixel.
+            queue: The default is the current one.
+            wait_for: Events that must complete first.
+
+        Raises:
+            TypeError: `value` does not convert to the dtype.
+            OverflowError: It is out of range.
+        """
+        self._fill(self._item(value), queue, wait_for, PLAIN)
 
     def enqueue_fill(
         self, value: object, *, queue: Queue | None = None, wait_for: WaitFor = ()
     ) -> Event[None]:
         """`fill`, with an event."""
-        event: Event[None] = self._fill(value, queue, wait_for, FREE)
+        event: Event[None] = self._fill(self._item(value), queue, wait_for, EVENT)
         return event
 
     def _item(self, value: object) -> bytes:
         """One element, as it is stored."""
         raise NotImplementedError
 
-    def _fill(self, value: object, queue: Queue | None, wait_for: WaitFor, order: int) -> Any:
-        (storage, layout), item = self._live().as_operand(self._layout), self._item(value)
-        lane, events = storage.site.lane(queue), event_list(wait_for)
+    def _fill(self, item: bytes, queue: Any, wait_for: Any, mode: int) -> Any:
+        storage, layout = self._live().operand, self._layout
         kind = CommandType.FILL_IMAGE if storage.is_image else CommandType.FILL_BUFFER
-        with lane.lock:
-            accesses = [self._access(True)]
-            if (steps := storage.fill_steps(layout, item)) is not None:
-                return self._submit(lane, steps, accesses, events, order, (kind, layout.nbytes))
-            with self._scratch() as (block, packed):
-                steps = commands.fill(block.handle, packed, item)
-                steps += storage.copy_steps(layout, block, packed) or ()
-                accesses.append((block, 0, packed.stop, True))
-                return self._submit(lane, steps, accesses, events, order, (kind, layout.nbytes))
+        if not layout.nbytes:
+            return submit(kind, None, (self,), (), queue, wait_for, mode)
+        if (what := storage.fill_steps(layout, item)) is not None:
+            mode |= KEEPS * steps.sends_host_memory(what)
+            return submit(kind, what, (self,), (), queue, wait_for, mode)
+        with self._scratch() as scratch:
+            block, packed = state_of(scratch), layout_of(scratch)
+            what = steps.fill(block.handle, packed, item)
+            what += storage.copy_steps(layout, block, packed) or ()
+            mode |= KEEPS * steps.sends_host_memory(what)
+            return submit(kind, what, (self, scratch), (), queue, wait_for, mode)
 
     def copy_from(
         self, source: "DeviceArray", *, queue: Queue | None = None, wait_for: WaitFor = ()
     ) -> None:
-        """Replace the contents with those of a buffer or an image, which may overlap this one.
+        """Replace the contents with those of other device memory, without waiting.
 
-        Nothing is converted: the dtypes must agree, unless one side is plain bytes.
+        Args:
+            source: A buffer or an image, which may overlap this one. Nothing is converted.
+            queue: The default is the current one.
+            wait_for: Events that must complete first.
+
+        Raises:
+            TypeError: The dtypes differ, and neither side is plain bytes.
+            ValueError: The shapes or the contexts differ.
         """
         self._copy(source, queue, wait_for, PLAIN)
 
@@ -313,7 +337,7 @@ class DeviceArray(Memory):
         self, source: "DeviceArray", *, queue: Queue | None = None, wait_for: WaitFor = ()
     ) -> Event[None]:
         """`copy_from`, with an event."""
-        event: Event[None] = self._copy(source, queue, wait_for, FREE)
+        event: Event[None] = self._copy(source, queue, wait_for, EVENT)
         return event
 
     def _check_source(self, source: "DeviceArray") -> None:
@@ -322,8 +346,8 @@ class DeviceArray(Memory):
                 f"source must be a Buffer or an Image, not {kind_of(source)}; "
                 "write() takes host data"
             )
-        source._within(self._live().site, "source")
-        here, there = self._layout, source._layout
+        state_in(self._live().context, source, "source")
+        here, there = self._layout, layout_of(source)
         if here.dtype == there.dtype:
             check_shape(there.shape, here.shape, "source")
         elif not (here.is_untyped or there.is_untyped):
@@ -334,24 +358,20 @@ class DeviceArray(Memory):
         elif here.nbytes != there.nbytes:
             raise ValueError(f"source has {there.nbytes} bytes, and it must have {here.nbytes}")
 
-    def _copy(
-        self, source: "DeviceArray", queue: Queue | None, wait_for: WaitFor, order: int
-    ) -> Any:
+    def _copy(self, source: "DeviceArray", queue: Any, wait_for: Any, mode: int) -> Any:
         self._check_source(source)
-        storage, layout = self._resource.as_operand(self._layout)
-        origin, part = source._resource.as_operand(source._layout)
-        lane, events = storage.site.lane(queue), event_list(wait_for)
-        label = (_COPY_KINDS[origin.is_image, storage.is_image], layout.nbytes)
-        with lane.lock:
-            accesses = [source._access(False), self._access(True)]
-            steps = storage.copy_steps(layout, origin, part) if layout.nbytes else MARKER
-            if steps is not None:
-                return self._submit(lane, steps, accesses, events, order, label)
-            with self._scratch() as (block, packed):
-                steps = block.copy_steps(packed, origin, part) or []
-                steps += storage.copy_steps(layout, block, packed) or ()
-                accesses.append((block, 0, packed.stop, True))
-                return self._submit(lane, steps, accesses, events, order, label)
+        storage, layout = self._resource.operand, self._layout
+        origin, part = state_of(source).operand, layout_of(source)
+        kind = _COPY_KINDS[origin.is_image, storage.is_image]
+        if not layout.nbytes:
+            return submit(kind, None, (self,), (source,), queue, wait_for, mode)
+        if (what := storage.copy_steps(layout, origin, part)) is not None:
+            return submit(kind, what, (self,), (source,), queue, wait_for, mode)
+        with self._scratch() as scratch:
+            block, packed = state_of(scratch), layout_of(scratch)
+            what = block.copy_steps(packed, origin, part) or []
+            what += storage.copy_steps(layout, block, packed) or ()
+            return submit(kind, what, (self, scratch), (source,), queue, wait_for, mode)
 
     def migrate(
         self,
@@ -360,7 +380,13 @@ class DeviceArray(Memory):
         queue: Queue | None = None,
         wait_for: WaitFor = (),
     ) -> None:
-        """Move the memory to the queue's device ahead of its use, or with `"host"` off it."""
+        """Move the memory to the queue's device ahead of its use, without waiting.
+
+        Args:
+            flags: `"host"` moves it off the device. `"content_undefined"` discards the contents.
+            queue: The default is the current one.
+            wait_for: Events that must complete first.
+        """
         self._migrate(flags, queue, wait_for, PLAIN)
 
     def enqueue_migrate(
@@ -371,28 +397,38 @@ class DeviceArray(Memory):
         wait_for: WaitFor = (),
     ) -> Event[None]:
         """`migrate`, with an event."""
-        event: Event[None] = self._migrate(flags, queue, wait_for, FREE)
+        event: Event[None] = self._migrate(flags, queue, wait_for, EVENT)
         return event
 
     def _migrate(
-        self, flags: Named[MigrationFlags], queue: Queue | None, wait_for: WaitFor, order: int
+        self, flags: Named[MigrationFlags], queue: Queue | None, wait_for: WaitFor, mode: int
     ) -> Any:
         storage, how = self._live(), member(MigrationFlags, flags, "flags")
         discards = MigrationFlags.CONTENT_UNDEFINED in how
         if discards and self.nbytes != storage.layout.nbytes:
             raise ValueError("content_undefined would discard more than this slice")
-        lane, events = storage.site.lane(queue), event_list(wait_for)
-        steps = [(lib.clEnqueueMigrateMemObjects, (1, [storage.handle], how))]
-        label = (CommandType.MIGRATE_MEM_OBJECTS, self.nbytes)
-        with lane.lock:
-            return self._submit(lane, steps, [self._access(discards)], events, order, label)
+        step = (lib.clEnqueueMigrateMemObjects, (1, [storage.handle], how))
+        writes, reads = ((self,), ()) if discards else ((), (self,))
+        kind = CommandType.MIGRATE_MEM_OBJECTS
+        return submit(kind, step if self.nbytes else None, writes, reads, queue, wait_for, mode)
 
     def mmap(
         self, flags: str | MapFlags = "rw", *, queue: Queue | None = None, wait_for: WaitFor = ()
     ) -> Mapped:
-        """Map the memory for reading (`"r"`), writing (`"w"`) or both. No contents are lost.
+        """Map the memory into the host's, and wait for that. No contents are lost.
 
         While it is mapped, commands may not write to it, nor read it unless the map is `"r"`.
+
+        Args:
+            flags: `"r"` for reading, `"w"` for writing, or `"rw"`.
+            queue: The default is the current one.
+            wait_for: Events that must complete first.
+
+        Returns:
+            The region. As a context manager it yields an ndarray, and unmaps at the end.
+
+        Raises:
+            Error: Another mapping overlaps it, and one of the two is for writing.
 
         Examples:
             >>> with cl.wrap([1, 2, 3]) as buffer:
@@ -401,59 +437,59 @@ class DeviceArray(Memory):
             ...     buffer.read()
             array([7, 2, 3])
         """
-        mapped, ready = self._map(flags, queue, wait_for, PLAIN)
-        if ready is not None:
-            try:
-                with ready.lock:
-                    ready.lane.flush_for(ready)
-                ready.lane.wait_for(ready)
-            except BaseException:
-                mapped._mapping.copy = None  # nobody has written to it
-                mapped.release()
-                raise
+        events = event_list(wait_for)
+        mapping, mapped = self._map(flags, queue)
+        with let_release(mapped):
+            mapping.fill(events)
         return mapped
 
     def enqueue_mmap(
         self, flags: str | MapFlags = "rw", *, queue: Queue | None = None, wait_for: WaitFor = ()
     ) -> Event[Mapped]:
         """Begin an `mmap`. The event's `result()` is the region."""
-        mapped, ready = self._map(flags, queue, wait_for, FREE)
-        with ready.lock:
-            return Event._of(ready, mapped)
+        events = event_list(wait_for)
+        mapping, mapped = self._map(flags, queue)
+        with let_release(mapped):
+            return event_with_result(mapping.begin_to_fill(events, 0), mapped)
 
-    def _map(
-        self, flags: str | MapFlags, queue: Queue | None, wait_for: WaitFor, order: int
-    ) -> tuple[Mapped, Any]:
+    def _map(self, flags: str | MapFlags, queue: Queue | None) -> tuple[Mapping, Mapped]:
         writes, storage = is_for_writing(flags), self._live()
         if writes and storage.flags & NO_HOST_WRITE:
             raise self._forbidden("write")
-        if writes and storage.frozen:
+        if writes and storage.hazards.is_read_only:
             raise ValueError('this Buffer shares a read-only array, so it maps only with "r"')
         if storage.flags & NO_HOST_READ and flags not in ("w", "write", MapFlags.WRITE):
             raise self._forbidden("read")
-        lane, events = storage.site.lane(queue), event_list(wait_for)
-        with lane.lock:
-            mapping = Mapping(self, writes, lane)
-            array, ready = mapping.open(lane.admit(events), order)
-        return Mapped(mapping, array), ready
+        with storage.lock:
+            chosen = choose_queue(storage.context, queue)
+            chosen.check()
+            mapping = Mapping(
+                self, id(self if self._owner is None else self._owner), writes, chosen
+            )
+            return mapping, Mapped(mapping, mapping.open())
 
     def unmap(self, mapped: Mapped) -> None:
-        """End a mapping of this memory, as `mapped.release()` does."""
-        self._check_mapping(mapped)
+        """End a mapping, as `mapped.release()` does.
+
+        Args:
+            mapped: What `mmap` gave.
+
+        Raises:
+            ValueError: It is a mapping of other memory.
+        """
+        mapping_of(mapped, self)
         mapped.release()
 
     def enqueue_unmap(
         self, mapped: Mapped, *, queue: Queue | None = None, wait_for: WaitFor = ()
     ) -> Event[None]:
         """`unmap`, with an event."""
-        lane, events = self._resource.site.lane(queue), event_list(wait_for)
-        with lane.lock:
-            self._check_mapping(mapped)
+        context, events = self._live().context, event_list(wait_for)
+        with context.lock:
+            mapping, chosen = mapping_of(mapped, self), choose_queue(context, queue)
+            # All that can be refused is refused first, so that what was written is not lost.
             mapped.__enter__()
-            event: Event[None] = Event._of(mapped._mapping.close(lane, lane.admit(events)))
+            chosen.check()
+            done = mapping.close(chosen, [state_in(context, event, "wait_for") for event in events])
         mapped.release()
-        return event
-
-    def _check_mapping(self, mapped: Mapped) -> None:
-        if expect(mapped, Mapped, "mapped")._mapping.storage is not self._live():
-            raise ValueError("mapped is a mapping of other memory")
+        return event_with_result(done, None)

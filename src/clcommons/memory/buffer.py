@@ -1,28 +1,34 @@
 """Buffers: typed, shaped, linear memory."""
 
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from clcommons.checks import to_sizes
-from clcommons.conversion import Array, DType, item_bytes, leaves
+from clcommons.conversion import Array, DType, is_native, item_bytes, leaves
 from clcommons.display import html_table
-from clcommons.enums import MemFlags, MemObjectType, Named
-from clcommons.memory.allocation import obtain
-from clcommons.memory.anchor import Anchor
+from clcommons.enums import CommandType, MemFlags, MemObjectType, Named
+from clcommons.execution.context_state import ContextState
+from clcommons.execution.submit import submit
+from clcommons.execution.wrappers import Context, chosen_context
+from clcommons.memory.allocation import wait_for_released_memory
 from clcommons.memory.array import DeviceArray
+from clcommons.memory.array_base import ArrayBase
+from clcommons.memory.base import layout_of, view_of
 from clcommons.memory.flags import CHOOSABLE, flag_bits
-from clcommons.memory.layout import Layout, dense_layout
-from clcommons.memory.mirror import shared_storage
+from clcommons.memory.layout import Layout, dense_layout, derived
+from clcommons.memory.sharing import shared_storage
+from clcommons.memory.steps import is_pattern
 from clcommons.memory.storage import Storage
-from clcommons.raw import ffi, lib
+from clcommons.objects.handle import state_of
+from clcommons.objects.query import HANDLE, SIZE
+from clcommons.raw import core, ffi, lib
 from clcommons.raw.calls import CData
-from clcommons.runtime.context import Context, chosen_context
-from clcommons.runtime.query import HANDLE, SIZE
-from clcommons.runtime.site import Site
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
+
+_FILL, _COPY = CommandType.FILL_BUFFER, CommandType.COPY_BUFFER
 
 
 def type_name(dtype: DType) -> str:
@@ -39,6 +45,9 @@ class Buffer(DeviceArray):
             read as `uint8` and pass for any type.
         flags: What kernels may do: `"read_write"`, `"read_only"` or `"write_only"`.
         context: The default is the current one.
+
+    Raises:
+        OutOfMemoryError: The device has no room, even after the pool has been emptied.
 
     Examples:
         >>> with cl.Buffer((2, 3), np.int32) as grid:
@@ -63,35 +72,25 @@ class Buffer(DeviceArray):
         self._begin()
         layout, bits = dense_layout(shape, dtype), flag_bits(flags)
         context = chosen_context(context)
-        with context._resource.lock:
-            self._own(obtain(context._live(), layout, bits))
+        self._allocate(context, state_of(context), layout, bits)
 
     @classmethod
     def _from_host(
-        cls,
-        array: Array,
-        is_untyped: bool,
-        flags: Named[MemFlags],
-        copy: bool,
-        context: Context | None,
+        cls, array: Array, layout: Layout, flags: int, copy: bool, context: Context
     ) -> Self:
-        layout, bits = (
-            dense_layout(array.shape, None if is_untyped else array.dtype),
-            flag_bits(flags),
-        )
-        context = chosen_context(context)
-        with context._resource.lock:
-            if not copy:
-                return cls._blank()._own(shared_storage(context._live(), array, layout, bits))
-            buffer = cls._blank()._own(obtain(context._live(), layout, bits, quiet=True))
-        return buffer._upload(array)
+        buffer, state = cls._blank(), state_of(context)
+        if copy:
+            return buffer._allocate(context, state, layout, flags, quiet=True)._upload(array)
+        wait_for_released_memory(state, layout.nbytes)
+        with state.lock:
+            return buffer._own(shared_storage(state_of(context), array, layout, flags))
 
     @classmethod
     def _foreign_storage(
-        cls, handle: CData, site: Site, kind: MemObjectType, flags: int
+        cls, handle: CData, context: ContextState, kind: MemObjectType, flags: int
     ) -> Storage:
         nbytes = SIZE.ask(cls._getter, handle, lib.CL_MEM_SIZE)
-        storage = Storage(handle, site, dense_layout(nbytes, None), flags)
+        storage = Storage(handle, context, dense_layout(nbytes, None), flags)
         if whole := HANDLE.ask(cls._getter, handle, lib.CL_MEM_ASSOCIATED_MEMOBJECT):
             storage.root = (
                 ffi.cast("cl_mem", whole),
@@ -111,12 +110,12 @@ class Buffer(DeviceArray):
 
     def shares_memory(self, other: "Buffer") -> bool:
         """Whether any byte is in both buffers, as `np.shares_memory` tells of arrays."""
-        if self._live() is not other._live() or not self._layout.overlaps(other._layout):
+        if self._live() is not state_of(other) or not self._layout.overlaps(layout_of(other)):
             return False
         # These arrays are only measured, and never read.
         a, b = (
-            Anchor(1 + x.offset, x.stop - x.offset, None).array(x)
-            for x in (self._layout, other._layout)
+            ArrayBase(1 + x.offset, x.stop - x.offset, None).array(x)
+            for x in (self._layout, layout_of(other))
         )
         return np.shares_memory(a, b)
 
@@ -126,35 +125,54 @@ class Buffer(DeviceArray):
         dtype: "DTypeLike | None" = None,
         flags: Named[MemFlags] | None = None,
     ) -> Self:
-        """New memory in the same context, alike but for what is given. Nothing is copied."""
+        """New memory in the same context, alike but for what is given. Nothing is copied.
+
+        Args:
+            shape: As for the constructor.
+            dtype: As for the constructor.
+            flags: As for the constructor.
+        """
         layout = self._layout
         if shape is not None or dtype is not None:
             if dtype is None and not layout.is_untyped:
                 dtype = layout.dtype
             layout = dense_layout(layout.shape if shape is None else shape, dtype)
         bits = self._resource.flags & CHOOSABLE if flags is None else flag_bits(flags)
-        with self._resource.lock:
-            return self._blank()._own(self._obtain_alike(self._live().site, layout.dense(), bits))
-
-    def _obtain_alike(self, site: Site, layout: Layout, flags: int) -> Storage:
-        return obtain(site, layout, flags)
+        return self._blank()._allocate(self, self._live().context, layout.dense(), bits)
 
     def view(self, dtype: "DTypeLike | None" = None) -> Self:
-        """The same memory, as another dtype if one is given. It lasts until this one's release."""
+        """The same memory. The view lasts until this buffer's release.
+
+        Args:
+            dtype: What to read its bytes as. As in NumPy, the last axis changes its length.
+
+        Raises:
+            ValueError: The last axis is not a whole number of such items.
+        """
         if dtype is None:
-            return self._view(None, lambda layout: layout)
-        return self._view(dense_layout((), dtype), lambda layout: layout.reinterpreted(dtype))
+            return view_of(self, self._layout)
+        item = dense_layout((), dtype)
+        if not is_native(np.dtype(dtype).base):
+            raise ValueError("a view must be in the machine's byte order, as kernels read it")
+        return view_of(self, derived(Layout.reinterpreted, self._layout, item))
 
     def reshape(self, *shape: int | tuple[int, ...]) -> Self:
-        """A view with another shape. One length may be -1."""
+        """A view with another shape.
+
+        Args:
+            shape: The lengths, or a tuple of them. One may be -1.
+
+        Raises:
+            ValueError: The size differs, or this buffer is not contiguous.
+        """
         lengths = to_sizes(shape[0] if len(shape) == 1 else shape, "shape", -1)
-        return self._view(("shape", lengths), lambda layout: layout.reshaped(lengths))
+        return view_of(self, derived(Layout.reshaped, self._layout, lengths))
 
     def extract(self) -> CData:
         """The CFFI handle, borrowed. A slice gives a sub-buffer. The pool never reuses it."""
         with self._resource.lock:
             storage = self._live()
-            handle = storage.window(self._layout, "a Buffer with a handle")[0]
+            handle = storage.sub_buffer(self._layout, "a Buffer with a handle")[0]
             storage.export()
             return handle
 
@@ -163,6 +181,21 @@ class Buffer(DeviceArray):
         if dtype.names is not None and isinstance(value, int | float | np.number):
             value = [value for _ in leaves(dtype)]
         return item_bytes(value, dtype, "value")
+
+    def _fill(self, item: bytes, queue: Any, wait_for: Any, mode: int) -> Any:
+        if is_pattern(self._layout, item):
+            return submit(_FILL, item, (self,), (), queue, wait_for, mode)
+        return super()._fill(item, queue, wait_for, mode)
+
+    def _copy(self, source: DeviceArray, queue: Any, wait_for: Any, mode: int) -> Any:
+        layout = self._layout
+        if type(source) is Buffer and layout.contiguous and layout.nbytes:
+            origin, here, there = source._layout, self._resource, source._resource
+            if origin is not layout or there.context is not here.context:
+                self._check_source(source)
+            if origin.contiguous and there.root[0] != here.root[0]:
+                return submit(_COPY, True, (self,), (source,), queue, wait_for, mode)
+        return super()._copy(source, queue, wait_for, mode)
 
     def _repr_html_(self) -> str | None:
         """No contents, since showing an object must not wait for the device."""
@@ -173,10 +206,13 @@ class Buffer(DeviceArray):
             "dtype": type_name(self.dtype),
             "bytes": f"{self.nbytes:,}",
             "flags": self.flags.name,
-            "devices": ", ".join(device.name for device in self._resource.site.devices.values()),
+            "devices": ", ".join(device.name for device in self._resource.context.devices.values()),
         }
         return html_table(type(self).__name__, rows)
 
     def _describe(self) -> str:
         kind = "" if self._owner is None else " view"
         return f"{self.shape} {type_name(self.dtype)}{kind}"
+
+
+core.register(Buffer=Buffer)

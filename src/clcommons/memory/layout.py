@@ -2,15 +2,18 @@
 
 import functools
 import math
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from clcommons.checks import to_sizes
 from clcommons.conversion import DType, is_native
-from clcommons.runtime.pool import size_class
+from clcommons.execution.pool import size_class
+from clcommons.raw import core
 
 _MAX_AXES = 32
+_HASHABLE_DTYPES = (type, str, np.dtype)
 
 
 class Layout:
@@ -20,8 +23,8 @@ class Layout:
     """
 
     __slots__ = (
-        "contiguous", "dtype", "is_untyped", "nbytes", "offset", "shape", "size", "size_class",
-        "stop", "strides",
+        "contiguous", "dtype", "element", "is_untyped", "nbytes", "offset", "shape", "size",
+        "size_class", "stop", "strides",
     )  # fmt: skip
 
     def __init__(
@@ -39,6 +42,7 @@ class Layout:
         self.shape = shape
         self.dtype = dtype
         self.is_untyped = is_untyped
+        self.element = None if is_untyped else dtype  # what a kernel's parameter must accept
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
         self.size_class = size_class(self.nbytes)
@@ -87,11 +91,8 @@ class Layout:
         offset = offset if all(shape) else 0
         return Layout(tuple(shape), self.dtype, offset, tuple(strides), self.is_untyped)
 
-    def reinterpreted(self, dtype: Any) -> "Layout":
-        """The same bytes as another dtype. As in NumPy, the last axis changes its length."""
-        item = dense_layout((), dtype)
-        if not is_native(np.dtype(dtype).base):
-            raise ValueError("a view must be in the machine's byte order, as kernels read it")
+    def reinterpreted(self, item: "Layout") -> "Layout":
+        """The same bytes as another type. As in NumPy, the last axis changes its length."""
         if item.nbytes == self.dtype.itemsize:
             shape, strides = self.shape, self.strides
         else:
@@ -114,6 +115,15 @@ class Layout:
         return Layout(resolved, self.dtype, self.offset, is_untyped=self.is_untyped)
 
 
+core.register(Layout=Layout)
+
+
+@functools.lru_cache(4096)
+def derived(derive: Callable[..., Layout], layout: Layout, *arguments: Hashable) -> Layout:
+    """The layout of a view. Loops repeat their views, and a launch knows them by identity."""
+    return derive(layout, *arguments)
+
+
 def _checked_layout(shape: object, dtype: Any) -> Layout:
     lengths, item = to_sizes(shape, "shape"), np.dtype(np.uint8 if dtype is None else dtype)
     if item.hasobject or not item.base.itemsize:
@@ -132,7 +142,7 @@ def _cached_layout(shape: object, dtype: Any, identity: int) -> Layout:
 
 def dense_layout(shape: Any, dtype: Any) -> Layout:
     """The layout that a constructor's `shape` and `dtype` ask for. `None` is plain bytes."""
-    if dtype is None or isinstance(dtype, (type, str, np.dtype)):
+    if dtype is None or isinstance(dtype, _HASHABLE_DTYPES):
         lengths = shape if type(shape) is int else to_sizes(shape, "shape")
         return _cached_layout(lengths, dtype, id(dtype))
     return _checked_layout(shape, dtype)

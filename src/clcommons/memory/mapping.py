@@ -6,32 +6,34 @@ written back at the unmap.
 """
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import numpy as np
 
+from clcommons.checks import expect
 from clcommons.conversion import Array
 from clcommons.enums import CommandType, MapFlags, member
-from clcommons.errors import Error, ReleasedError
-from clcommons.memory import commands, transfer
-from clcommons.memory.anchor import Anchor
+from clcommons.errors import ReleasedError
+from clcommons.execution.event_state import EventState, PendingEvent
+from clcommons.execution.modes import HELD, INHERITED, KEEPS, PLAIN, WAITS
+from clcommons.execution.queue_state import QueueState, own_queue
+from clcommons.execution.submit import finish_verb, submit
+from clcommons.memory.array_base import ArrayBase
+from clcommons.memory.base import InternalView, Memory, layout_of, still_mapped
 from clcommons.memory.layout import Layout
 from clcommons.memory.pinning import pinned_array
+from clcommons.memory.transfer import background
+from clcommons.memory.transfer.routes import NON_BLOCKING_LIMIT, Transfer
+from clcommons.objects.handle import state_of
+from clcommons.objects.leaks import LIVE, Origin, trackers
+from clcommons.objects.releasing import exclusively, finalise
+from clcommons.objects.resource import each
+from clcommons.ranges import Reservations
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import address_of
-from clcommons.runtime.completion import Completion
-from clcommons.runtime.lane import EVENT, MARKER, Access, Label, Lane
-from clcommons.runtime.leaks import LIVE, Origin, trackers
-from clcommons.runtime.ordering import FREE
-from clcommons.runtime.releasing import exclusively, finalise
-from clcommons.runtime.resource import each
 
-if TYPE_CHECKING:
-    from clcommons.memory.array import DeviceArray
-
-_PIN_ABOVE = commands.NON_BLOCKING_LIMIT
+_PIN_ABOVE = NON_BLOCKING_LIMIT
 _WRITES = {"r": False, "w": True, "rw": True}
-_UNMAP_LABEL: Label = (CommandType.UNMAP_MEM_OBJECT, 0)
 
 
 def is_for_writing(flags: str | MapFlags) -> bool:
@@ -43,128 +45,171 @@ def is_for_writing(flags: str | MapFlags) -> bool:
         raise ValueError(f'flags must be "r", "w" or "rw", not {flags!r}') from None
 
 
+class MappingsByOwner(dict[int, set["Mapping"]]):
+    """A storage's release hook: releasing a wrapper ends its mappings. Collecting it does not."""
+
+    def __call__(self, storage: object, owner: int, is_collected: bool) -> None:
+        mappings = self.pop(owner, set())
+        if not is_collected:
+            each(Mapping.close, list(mappings))
+
+
 class Mapping:
-    """An open mapping, as its storage lists it. It is made and closed under the lock."""
+    """An open mapping. It is made and closed under the lock."""
 
-    def __init__(self, memory: "DeviceArray", writes: bool, lane: Lane) -> None:
-        self.storage, self.layout = memory._live(), memory._layout
-        self.owner: int | None = id(memory if memory._owner is None else memory._owner)
-        self.writes, self.lane = writes, lane
-        self.is_open = False
-        self.copy: Array | None = None
+    def __init__(self, memory: Memory, owner: int, writes: bool, queue: QueueState) -> None:
+        self.view = InternalView(memory)
+        self.storage, self.layout = state_of(memory), layout_of(memory)
+        self.owner, self.writes, self.queue = owner, writes, queue
+        self.is_open = self._is_filled = False
+        self._copy: Array | None = None
         self._unmap: Any = None
-        self._ready: Completion | None = None
-        self.storage.close_failed_maps()
-        for other in self.storage.maps:
-            is_apart = other.storage is self.storage and not other.layout.overlaps(self.layout)
-            if (writes or other.writes) and not is_apart:
-                raise other.in_the_way()
+        self._ready: EventState | None = None
 
-    @property
-    def has_failed(self) -> bool:
-        return self._ready is not None and bool(self._ready.outcome)
-
-    def in_the_way(self) -> Error:
-        return Error(
-            f"this memory is still mapped for {'writing' if self.writes else 'reading'}: release "
-            "the mapping, or leave its `with` block, first",
-            lib.CL_INVALID_OPERATION,
-        )
-
-    def _access(self, writes: bool) -> Access:
-        return self.storage, self.layout.offset, self.layout.stop, writes
-
-    def open(self, waits: list[Completion], order: int) -> tuple[Array, Completion | None]:
-        """The array, and the held event after which it is valid. A plain map may need none."""
-        storage, layout, lane = self.storage, self.layout, self.lane
-        kind = CommandType.MAP_IMAGE if storage.is_image else CommandType.MAP_BUFFER
-        label = (kind, layout.nbytes)
-        keep: object
-        if storage.host is not None and layout.nbytes:
-            address = address_of(ffi.from_buffer(storage.host)) + layout.offset
-            keep = storage.lend()
-            if order == FREE or waits or not transfer.is_settled(storage, lane):
-                self._ready = self._map_in_place(address, waits, order, label)
-        else:
-            layout, site = layout.dense(), lane.site
-            is_pinnable = site.discrete and _PIN_ABOVE < layout.nbytes <= site.pinned_pool.limit
-            copy = (
-                pinned_array(site, layout) if is_pinnable else np.empty(layout.shape, layout.dtype)
-            )
-            is_due = order != FREE and not waits
-            if not (is_due and transfer.at_once(storage, self.layout, copy, False, lane)):
-                access = self._access(False)
-                self._ready = transfer.start(lane, access, self.layout, copy, waits, order, label)
-            address, keep, self.copy = address_of(ffi.from_buffer(copy)), copy, copy
-        anchor = MappedAnchor(address, layout, self, keep)
-        array = anchor.array(layout)
+    def open(self) -> Array:
+        """Reserve the memory, and give its array, which `fill` or `begin_to_fill` makes valid."""
+        storage, layout, hazards = self.storage, self.layout, self.storage.hazards
+        mappings = hazards.mappings or Reservations()
+        for other in mappings.conflicts(layout.offset, layout.stop, self.writes):
+            raise still_mapped(other.writes)
+        array = self._make_array()
         self._array = weakref.ref(array)
-        self._held: list[Any] = [storage, lane, *filter(None, [self._ready])]
+        self._held: list[Any] = [storage, self.queue]
         for resource in self._held:
             resource.hold()
-        storage.usage.revoke()
-        storage.maps.append(self)
+        if storage.release_hook is None:
+            storage.release_hook = MappingsByOwner()
+        self._by_owner = cast(MappingsByOwner, storage.release_hook)
+        self._by_owner.setdefault(self.owner, set()).add(self)
+        mappings.of_kind(self.writes).add(self, layout.offset, layout.stop)
+        hazards.mappings = mappings
+        hazards.refresh()
         LIVE[id(self)] = (Mapped, self, Origin() if trackers else None)
         self.is_open = True
-        return array, self._ready
+        return array
 
-    def _map_in_place(
-        self, address: int, waits: list[Completion], order: int, label: Label
-    ) -> Completion:
-        storage, steps = self.storage, MARKER
-        if storage.mirror is None:
-            flags = lib.CL_MAP_READ | (lib.CL_MAP_WRITE if self.writes else 0)
-            steps = [storage.map_step(self.layout, flags, address)]
-            self._unmap = (
-                lib.clEnqueueUnmapMemObject,
-                (storage.handle, ffi.cast("void *", address)),
-            )
-        access = self._access(self.writes)
-        ready: Completion = self.lane.submit(steps, [access], waits, order, EVENT, label)
-        return ready
+    def _make_array(self) -> Array:
+        storage, layout, context = self.storage, self.layout, self.storage.context
+        if storage.host is not None and layout.nbytes:
+            address = storage.host_address + layout.offset
+            return MappedBase(address, layout, self, storage.lend()).array(layout)
+        layout = layout.dense()
+        if context.quirks.is_discrete and _PIN_ABOVE < layout.nbytes <= context.pinned_pool.limit:
+            self._copy = pinned_array(context, layout)
+        else:
+            self._copy = np.empty(layout.shape, layout.dtype)
+        return MappedBase(address_of(ffi.from_buffer(self._copy)), layout, self, self._copy).array(
+            layout
+        )
 
-    def close(self, lane: Lane | None = None, waits: list[Completion] | None = None) -> Any:
-        """End the mapping without waiting. With a `lane` to do it on, give the held event."""
+    def _submit(
+        self, kind: CommandType, what: Any, queue: QueueState, waits: Any, mode: int
+    ) -> Any:
+        writes, reads = ((self.view,), ()) if self.writes else ((), (self.view,))
+        return submit(kind, what, writes, reads, queue, waits, mode)
+
+    def _needs_driver_s_map(self) -> bool:
+        storage = self.storage
+        return storage.context.quirks.may_cache_host_memory and storage.hazards.shadow is None
+
+    def fill(self, events: list[Any]) -> None:
+        """Make the array valid, as a plain verb. Call it outside the lock."""
+        copy = self._copy
+        if copy is None and self._needs_driver_s_map():
+            finish_verb(self.begin_to_fill(events, PLAIN))
+        if copy is None or (self.writes and self.storage.hazards.deferred):
+            self._submit(CommandType.MARKER, None, self.queue, events, PLAIN | WAITS)
+        if copy is not None:
+            Transfer(self.view, copy, False, self.queue, events).run()
+        self._is_filled = True
+
+    def begin_to_fill(self, events: list[Any], mode: int) -> EventState:
+        """Give the held event after which the array is valid."""
+        storage = self.storage
+        kind = CommandType.MAP_IMAGE if storage.is_image else CommandType.MAP_BUFFER
+        with storage.lock:
+            if self._copy is not None:
+                ready = background.start(
+                    Transfer(self.view, self._copy, False, self.queue, events), mode
+                )
+            elif self._needs_driver_s_map():
+                flags = lib.CL_MAP_READ | lib.CL_MAP_WRITE * self.writes
+                address = storage.host_address + self.layout.offset
+                step = storage.map_step(self.layout, flags, address)
+                ready = self._submit(kind, step, self.queue, events, mode | HELD)
+                self._unmap = (
+                    lib.clEnqueueUnmapMemObject,
+                    (storage.handle, ffi.cast("void *", address)),
+                )
+            else:
+                ready = self._submit(kind, None, self.queue, events, mode | HELD)
+            ready.kind, self._ready, self._is_filled = kind, ready, True
+            ready.hold()
+            self._held.append(ready)
+            if isinstance(ready, PendingEvent):
+                ready.add_dependent(self._close_if_failed)
+            self._close_if_failed()
+            return ready
+
+    def _close_if_failed(self) -> None:
+        if self._ready is not None and self._ready.outcome:
+            self.close()
+
+    def close(self, queue: QueueState | None = None, events: Any = ()) -> Any:
+        """End the mapping without waiting. With a `queue` to do it on, give the held event."""
         if not self.is_open:
             return None
         self.is_open = False
         del LIVE[id(self)]
-        self.storage.maps.remove(self)
+        self._forget()
         if (array := self._array()) is not None:
             array.flags.writeable = array.base.flags.writeable = False  # type: ignore[union-attr]
         try:
-            done = self._give_back(lane or self._own_lane(), waits or [], lane is not None)
-            if lane is None and done is not None:
-                done.drop()
-                self.storage.usage.owe()
-            return done
+            if queue is not None:
+                return self._write_back(queue, events, HELD)
+            queue = self.queue
+            if queue.deferred or queue.failure:  # what the host wrote must not fail with those
+                queue = own_queue(queue.context, "uploads", queue.device)
+            done = self._write_back(queue, (), INHERITED)
+            return done and done.drop()
         finally:
-            self.copy = None
+            self._copy = None
+            self.view.release()
             each(lambda resource: resource.drop(), self._held)
 
-    def _own_lane(self) -> Lane:
-        # Behind a user event that fails, what the host wrote would be lost.
-        lane = self.lane
-        return lane.site.own_lane("uploads", lane.device) if lane.backlog.commands else lane
+    def _forget(self) -> None:
+        hazards, mappings = self.storage.hazards, self.storage.hazards.mappings
+        assert mappings is not None
+        mappings.of_kind(self.writes).remove(self, self.layout.offset)
+        hazards.mappings = mappings if mappings.readers or mappings.writers else None
+        hazards.refresh()
+        self._by_owner.get(self.owner, set()).discard(self)
 
-    def _give_back(self, lane: Lane, waits: list[Completion], wants_event: bool) -> Any:
-        ready, access = self._ready, self._access(self.writes)
+    def _write_back(self, queue: QueueState, events: Any, mode: int) -> Any:
+        ready, kind = self._ready, CommandType.UNMAP_MEM_OBJECT
         if ready is not None and ready.outcome is None:
-            waits = [*waits, ready]
-        if ready is None or not ready.outcome:
-            if self._unmap is not None:
-                return lane.submit([self._unmap], [access], waits, FREE, EVENT, _UNMAP_LABEL)
-            if self.copy is not None and self.writes:
-                self.storage.usage.owe()  # the map only read, so others may still be reading
-                is_due = not (waits or wants_event) and self.layout.nbytes <= _PIN_ABOVE
-                if is_due and transfer.at_once(self.storage, self.layout, self.copy, True, lane):
-                    return None
-                label = (CommandType.UNMAP_MEM_OBJECT, self.layout.nbytes)
-                return transfer.start(lane, access, self.layout, self.copy, waits, FREE, label)
-        return lane.submit(MARKER, (), waits, FREE, EVENT, _UNMAP_LABEL) if wants_event else None
+            events = [*events, ready]
+        is_valid = self._is_filled and not (ready is not None and ready.outcome)
+        if is_valid and self._unmap is not None:
+            return self._submit(kind, self._unmap, queue, events, mode | HELD)
+        if not (is_valid and self.writes and self._copy is not None):
+            return submit(kind, None, (), (), queue, events, mode) if mode & HELD else None
+        transfer = Transfer(self.view, self._copy, True, queue, events)
+        is_alone = not (events or queue.is_busy or queue.exported or self.storage.exported)
+        if (
+            is_alone
+            and mode & INHERITED
+            and self.layout.nbytes <= _PIN_ABOVE
+            and self.storage.is_quiet()
+        ):
+            return transfer.run(WAITS | KEEPS)  # that is quicker than to watch for its end
+        self.storage.hazards.inherit()  # the map only read, so others may still be reading
+        done = background.start(transfer, mode)
+        done.kind = kind
+        return done
 
 
-class MappedAnchor(Anchor):
+class MappedBase(ArrayBase):
     """Keeps a mapping open while any array over it lives.
 
     It must not refer to a wrapper, since the collector cannot see a cycle through an ndarray.
@@ -180,7 +225,13 @@ class MappedAnchor(Anchor):
 
 
 class Mapped:
-    """A mapped region. Releasing it unmaps, and as a context manager it yields its `array`."""
+    """A mapped region. Releasing it unmaps, and as a context manager it yields its `array`.
+
+    Examples:
+        >>> with cl.wrap([1, 2]) as buffer, cl.with_release(buffer.mmap("r")) as mapped:
+        ...     mapped.array.sum()
+        np.int64(3)
+    """
 
     def __init__(self, mapping: Mapping, array: Array) -> None:
         self._mapping = mapping
@@ -220,3 +271,11 @@ class Mapped:
         layout, purpose = self._mapping.layout, "rw" if self._mapping.writes else "r"
         details = "released" if self.released else f"{layout.shape} {layout.dtype} {purpose}"
         return f"<Mapped {details}>"
+
+
+def mapping_of(mapped: Mapped, memory: Memory) -> Mapping:
+    """The state of `mapped`, which must be a mapping of `memory`."""
+    mapping = expect(mapped, Mapped, "mapped")._mapping
+    if mapping.storage is not state_of(memory):
+        raise ValueError("mapped is a mapping of other memory")
+    return mapping

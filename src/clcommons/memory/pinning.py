@@ -6,15 +6,20 @@ import numpy as np
 
 from clcommons.conversion import Array
 from clcommons.errors import Error
+from clcommons.execution.context_state import ContextResource, ContextState
+from clcommons.execution.pool import size_class
+from clcommons.execution.queue_state import own_queue
+from clcommons.execution.wrappers import Context, chosen_context
 from clcommons.memory.allocation import check_size
-from clcommons.memory.anchor import Anchor
+from clcommons.memory.array_base import ArrayBase
 from clcommons.memory.layout import Layout, dense_layout
+from clcommons.objects.handle import (
+    lock_of,
+    state_of,
+)
+from clcommons.objects.releasing import Hold
 from clcommons.raw import lib
 from clcommons.raw.calls import NULL, address_of, call, create
-from clcommons.runtime.context import Context, chosen_context
-from clcommons.runtime.pool import size_class
-from clcommons.runtime.releasing import Hold
-from clcommons.runtime.site import Resident, Site
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -22,15 +27,17 @@ if TYPE_CHECKING:
 _SMALLEST = 1 << 16
 
 
-class PinnedBlock(Resident):
+class PinnedBlock(ContextResource):
     """A buffer in host memory that stays mapped, at `pointer`."""
 
     release_call = lib.clReleaseMemObject
 
-    def __init__(self, site: Site, capacity: int) -> None:
-        self._queue = site.own_lane("pinning").handle
-        handle = create(lib.clCreateBuffer, site.handle, lib.CL_MEM_ALLOC_HOST_PTR, capacity, NULL)
-        super().__init__(handle, site)
+    def __init__(self, context: ContextState, capacity: int) -> None:
+        self._queue = own_queue(context, "pinning").handle
+        handle = create(
+            lib.clCreateBuffer, context.handle, lib.CL_MEM_ALLOC_HOST_PTR, capacity, NULL
+        )
+        super().__init__(handle, context)
         self.key = self.capacity = capacity
         access = lib.CL_MAP_READ | lib.CL_MAP_WRITE
         try:
@@ -51,7 +58,7 @@ class PinnedBlock(Resident):
             raise
 
     def retire(self) -> None:
-        self.site.pinned_pool.put(self)
+        self.context.pinned_pool.put(self)
 
     def destroy(self) -> None:
         try:
@@ -61,35 +68,40 @@ class PinnedBlock(Resident):
             super().destroy()
 
 
-def pinned_block(site: Site, nbytes: int) -> PinnedBlock:
+def pinned_block(context: ContextState, nbytes: int) -> PinnedBlock:
     """A block of at least `nbytes`, not yet held. Call it under the lock."""
-    capacity = min(max(size_class(nbytes), _SMALLEST), site.max_allocation)
-    block: PinnedBlock | None = site.pinned_pool.take(capacity, nbytes)
+    capacity = min(max(size_class(nbytes), _SMALLEST), context.max_allocation)
+    block: PinnedBlock | None = context.pinned_pool.take(capacity, nbytes)
     if block is None:
-        check_size(site, nbytes)
-        block = site.allocate(lambda: PinnedBlock(site, capacity))
+        check_size(context, nbytes)
+        block = context.with_room(lambda: PinnedBlock(context, capacity))
     return block
 
 
-class PinnedAnchor(Anchor):
+class PinnedBase(ArrayBase):
     def __init__(self, block: PinnedBlock) -> None:
         super().__init__(address_of(block.pointer), block.capacity, Hold(block))
-        self.site = block.site
+        self.context = block.context
 
 
-def is_pinned(array: Array, site: Site) -> bool:
-    anchor: Any = getattr(array.base, "base", None)
-    return type(anchor) is PinnedAnchor and anchor.site is site
+def is_pinned(array: Array, context: ContextState) -> bool:
+    base: Any = getattr(array.base, "base", None)
+    return type(base) is PinnedBase and base.context is context
 
 
-def pinned_array(site: Site, layout: Layout) -> Array:
-    return PinnedAnchor(pinned_block(site, layout.nbytes)).array(layout)
+def pinned_array(context: ContextState, layout: Layout) -> Array:
+    return PinnedBase(pinned_block(context, layout.nbytes)).array(layout)
 
 
 def pinned(
     shape: int | tuple[int, ...], dtype: "DTypeLike" = np.uint8, *, context: Context | None = None
 ) -> Array:
     """An uninitialised, page-locked ndarray. Its memory is freed with its last view.
+
+    Args:
+        shape: A length or a tuple of them.
+        dtype: Any NumPy dtype without Python objects.
+        context: The one whose transfers it speeds up. The default is the current one.
 
     Examples:
         >>> samples = cl.pinned(4, np.float32)
@@ -99,5 +111,5 @@ def pinned(
         array([1., 1., 1., 1.], dtype=float32)
     """
     layout, context = dense_layout(shape, dtype), chosen_context(context)
-    with context._resource.lock:
-        return pinned_array(context._live(), layout)
+    with lock_of(context):
+        return pinned_array(state_of(context), layout)

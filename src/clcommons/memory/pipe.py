@@ -6,16 +6,20 @@ from clcommons.checks import to_size
 from clcommons.conversion import DType
 from clcommons.enums import MemFlags, MemObjectType
 from clcommons.errors import UnsupportedError
+from clcommons.execution.context_state import ContextState
+from clcommons.execution.wrappers import Context, chosen_context
 from clcommons.memory.allocation import check_size
 from clcommons.memory.base import Memory
 from clcommons.memory.buffer import type_name
 from clcommons.memory.layout import dense_layout
 from clcommons.memory.storage import Storage
+from clcommons.objects.handle import (
+    lock_of,
+    state_of,
+)
+from clcommons.objects.query import POINTER_PROPERTIES, UINT, Query, version_of
 from clcommons.raw import lib
 from clcommons.raw.calls import NULL, CData, create
-from clcommons.runtime.context import Context, chosen_context, require
-from clcommons.runtime.query import POINTER_PROPERTIES, UINT, Query
-from clcommons.runtime.site import Site
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -35,6 +39,10 @@ class Pipe(Memory):
     Args:
         max_packets: How many packets it holds.
         dtype: The type of a packet.
+        context: The default is the current one.
+
+    Raises:
+        UnsupportedError: The device has no pipes.
     """
 
     __slots__ = ()
@@ -53,28 +61,28 @@ class Pipe(Memory):
         count, context = to_size(max_packets, "max_packets", 1), chosen_context(context)
         layout = dense_layout(count, dtype)
         packet = layout.nbytes // count
-        with context._resource.lock:
-            site = context._live()
-            require(site, (2, 0), "a pipe")
-            for device in site.devices.values():
-                if device._version() < (2, 0) or not device.max_pipe_args:
+        with lock_of(context):
+            state = state_of(context)
+            state.require((2, 0), "a pipe")
+            for device in state.devices.values():
+                if version_of(device) < (2, 0) or not device.max_pipe_args:
                     raise UnsupportedError(f"{device.name} has no pipes")
                 if packet > device.pipe_max_packet_size:
                     limit = device.pipe_max_packet_size
                     raise ValueError(f"dtype has {packet} bytes, and the limit is {limit}")
-            check_size(site, layout.nbytes)
+            check_size(state, layout.nbytes)
             if count > _MAX_PACKETS:
                 raise ValueError(f"max_packets is {count}, and the limit is {_MAX_PACKETS}")
-            handle = create(lib.clCreatePipe, site.handle, _FLAGS, packet, count, NULL)
-            self._own(PipeStorage(handle, site, layout, _FLAGS))
+            handle = create(lib.clCreatePipe, state.handle, _FLAGS, packet, count, NULL)
+            self._own(PipeStorage(handle, state, layout, _FLAGS))
 
     @classmethod
     def _foreign_storage(
-        cls, handle: CData, site: Site, kind: MemObjectType, flags: int
+        cls, handle: CData, context: ContextState, kind: MemObjectType, flags: int
     ) -> Storage:
         count = UINT.ask(cls._getter, handle, lib.CL_PIPE_MAX_PACKETS)
         packet = UINT.ask(cls._getter, handle, lib.CL_PIPE_PACKET_SIZE)
-        return PipeStorage(handle, site, dense_layout((count, packet), None), flags)
+        return PipeStorage(handle, context, dense_layout((count, packet), None), flags)
 
     @property
     def dtype(self) -> DType:

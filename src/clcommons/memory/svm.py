@@ -1,24 +1,29 @@
 """Shared virtual memory: buffers whose addresses mean the same to the host and the device."""
 
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from clcommons.conversion import Array
 from clcommons.enums import MemFlags, Named, SVMCapabilities
 from clcommons.errors import Error, OutOfMemoryError, UnsupportedError
-from clcommons.memory.allocation import check_size
-from clcommons.memory.anchor import Anchor
+from clcommons.execution.context_state import ContextState
+from clcommons.execution.wrappers import Context, chosen_context
+from clcommons.memory.allocation import check_size, wait_for_released_memory
+from clcommons.memory.array_base import ArrayBase
 from clcommons.memory.buffer import Buffer
 from clcommons.memory.flags import ACCESS, flag_bits
 from clcommons.memory.layout import Layout, dense_layout
 from clcommons.memory.storage import Loan, Storage
+from clcommons.objects.handle import (
+    Handle,
+    state_of,
+)
+from clcommons.objects.query import version_of
+from clcommons.objects.releasing import Hold
+from clcommons.objects.resource import KNOWN
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData, address_of, create
-from clcommons.runtime.context import Context, chosen_context, require
-from clcommons.runtime.releasing import Hold
-from clcommons.runtime.resource import KNOWN
-from clcommons.runtime.site import Site
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -34,23 +39,24 @@ _NEEDS = {
 class SVMStorage(Storage):
     """An SVM block, and a buffer over it through which every verb but the launch goes."""
 
-    def __init__(self, site: Site, layout: Layout, flags: int) -> None:
+    def __init__(self, context: ContextState, layout: Layout, flags: int) -> None:
         grain, nbytes = flags & (_FINE_GRAIN | _ATOMICS), layout.nbytes or 1
-        self.pointer = lib.clSVMAlloc(site.handle, flags & ACCESS | grain, nbytes, 0)
+        self.pointer = lib.clSVMAlloc(context.handle, flags & ACCESS | grain, nbytes, 0)
         if not self.pointer:
             raise OutOfMemoryError(f"no room for {nbytes:,} bytes of SVM", None, "clSVMAlloc")
         try:
             passed = flags & ACCESS | lib.CL_MEM_USE_HOST_PTR
-            handle = create(lib.clCreateBuffer, site.handle, passed, nbytes, self.pointer)
+            handle = create(lib.clCreateBuffer, context.handle, passed, nbytes, self.pointer)
         except Error:
-            lib.clSVMFree(site.handle, self.pointer)
+            lib.clSVMFree(context.handle, self.pointer)
             raise
-        super().__init__(handle, site, layout, flags)
-        self.address = address_of(self.pointer)
+        super().__init__(handle, context, layout, flags)
+        self.block_address = address_of(self.pointer)
         # clSVMFree does not wait, and any kernel may have reached the block through a pointer.
         self.must_outlast_work = True
-        if site.unified or grain:
-            self.host = np.asarray(Anchor(self.address, nbytes, None))
+        if grain or not context.quirks.has_own_memory:
+            self.host_address = self.block_address
+            self.host = np.asarray(ArrayBase(self.host_address, nbytes, None))
 
     def lend(self) -> Loan:
         return Loan(Hold(self))
@@ -67,17 +73,17 @@ class SVMStorage(Storage):
         try:
             super().destroy()
         finally:
-            self.give_back(lib.clSVMFree, self.site.handle, self.pointer)
+            self.give_back(lib.clSVMFree, self.context.handle, self.pointer)
 
 
-def _allocate(site: Site, layout: Layout, flags: int) -> SVMStorage:
-    require(site, (2, 0), "shared virtual memory")
+def _new_block(context: ContextState, layout: Layout, flags: int) -> SVMStorage:
+    context.require((2, 0), "shared virtual memory")
     needed = _NEEDS[flags & (_FINE_GRAIN | _ATOMICS)]
-    for device in site.devices.values():
-        if device._version() < (2, 0) or needed not in device.svm_capabilities:
+    for device in context.devices.values():
+        if version_of(device) < (2, 0) or needed not in device.svm_capabilities:
             raise UnsupportedError(f"{device.name} lacks the SVM capability {needed.name}")
-    check_size(site, layout.nbytes)
-    return site.allocate(lambda: SVMStorage(site, layout, flags))
+    check_size(context, layout.nbytes)
+    return context.with_room(lambda: SVMStorage(context, layout, flags))
 
 
 class SVM(Buffer):
@@ -89,6 +95,9 @@ class SVM(Buffer):
     Args:
         fine_grain: Let the host use `array` without mapping.
         atomics: Fine-grain, and atomic operations are seen across the host and the devices.
+
+    Raises:
+        UnsupportedError: The device has no such memory.
     """
 
     __slots__ = ()
@@ -109,17 +118,28 @@ class SVM(Buffer):
         layout, bits = dense_layout(shape, dtype), flag_bits(flags)
         context = chosen_context(context)
         bits |= _FINE_GRAIN | _ATOMICS if atomics else _FINE_GRAIN if fine_grain else 0
-        with context._resource.lock:
-            self._own(_allocate(context._live(), layout, bits))
+        self._allocate(context, state_of(context), layout, bits)
 
-    def _obtain_alike(self, site: Site, layout: Layout, flags: int) -> Storage:
-        return _allocate(site, layout, flags | self._resource.flags & (_FINE_GRAIN | _ATOMICS))
+    def _allocate(
+        self,
+        parent: Handle[Any],
+        context: ContextState,
+        layout: Layout,
+        flags: int,
+        quiet: bool = False,
+    ) -> Self:
+        if isinstance(parent, SVM):
+            flags |= state_of(parent).flags & (_FINE_GRAIN | _ATOMICS)
+        wait_for_released_memory(context, layout.nbytes)
+        with context.lock:
+            state_of(parent)
+            return self._own(_new_block(context, layout, flags))
 
     @property
     def address(self) -> int:
         """Where the first element is, to store as a pointer."""
         self._live()
-        return self._resource.address + self._layout.offset
+        return self._resource.block_address + self._layout.offset
 
     @property
     def array(self) -> Array:
@@ -129,7 +149,9 @@ class SVM(Buffer):
             storage = self._live()
             if not storage.flags & _FINE_GRAIN:
                 raise UnsupportedError("only fine_grain=True gives an array without mmap()")
-            return Anchor(self.address, layout.stop - layout.offset, storage.lend()).array(layout)
+            return ArrayBase(self.address, layout.stop - layout.offset, storage.lend()).array(
+                layout
+            )
 
     def extract(self) -> CData:
         """The SVM pointer, borrowed."""

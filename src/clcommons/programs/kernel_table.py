@@ -3,18 +3,17 @@
 from clcommons.checks import expect
 from clcommons.enums import BinaryType, BuildStatus
 from clcommons.errors import Error, UnsupportedError
-from clcommons.programs.plan import KernelState
+from clcommons.objects.query import NAMES, SIZE, UINT
+from clcommons.programs.launch.state import KernelState
 from clcommons.programs.state import ProgramState
 from clcommons.raw import lib
 from clcommons.raw.calls import call, create
-from clcommons.runtime.platform import POCL
-from clcommons.runtime.query import NAMES, SIZE, UINT
 
 _LONGEST_NAME_ON_POCL = 240
 
 
 def is_built(program: ProgramState) -> bool:
-    subject = lib.clGetProgramBuildInfo, program.handle, next(iter(program.site.devices))
+    subject = lib.clGetProgramBuildInfo, program.handle, next(iter(program.context.devices))
     return (
         UINT.ask(*subject, lib.CL_PROGRAM_BUILD_STATUS) == BuildStatus.SUCCESS
         and UINT.ask(*subject, lib.CL_PROGRAM_BINARY_TYPE) == BinaryType.EXECUTABLE
@@ -37,7 +36,7 @@ def kernel_names(program: ProgramState) -> tuple[str, ...]:
 
 def check_name(program: ProgramState, name: str) -> None:
     """PoCL names files after a kernel, and aborts the process if it cannot create them."""
-    if program.site.platform.name == POCL and len(name.encode()) > _LONGEST_NAME_ON_POCL:
+    if program.context.quirks.aborts_on_long_names and len(name.encode()) > _LONGEST_NAME_ON_POCL:
         raise UnsupportedError(
             f"the kernel {name[:32]}... has a name of {len(name.encode())} bytes, and PoCL can run "
             f"names of up to {_LONGEST_NAME_ON_POCL}; shorten it"
@@ -62,4 +61,5 @@ def kept_kernel(program: ProgramState, name: str) -> KernelState:
     if name not in program.kernels:
         program.kernels[name] = new_kernel(program, name)
         program.kernels[name].kept = True
-    return program.kernels[name]
+    kernel: KernelState = program.kernels[name]
+    return kernel

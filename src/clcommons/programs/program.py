@@ -3,38 +3,33 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from clcommons.checks import expect
+from clcommons.devices.device import Device
 from clcommons.enums import BinaryType, BuildStatus
 from clcommons.errors import Error, UnsupportedError
+from clcommons.execution.context_state import ContextState
+from clcommons.execution.wrappers import Context, ContextObject, chosen_context, context_query
 from clcommons.lifetime import let_release, release
-from clcommons.programs.build import building, cache, compiler
-from clcommons.programs.build import source as sources
-from clcommons.programs.build.headers import may_include
-from clcommons.programs.build.options import define_texts, parse
-from clcommons.programs.build.source import Part, Path, Recipe, Source, text_part
-from clcommons.programs.kernel import Kernel
-from clcommons.programs.kernel_table import (
-    ask_names,
-    check_name,
-    is_built,
-    kept_kernel,
-    kernel_names,
+from clcommons.objects.handle import (
+    Handle,
+    from_handle,
+    held,
+    lock_of,
+    new_owner,
+    new_view,
+    state_in,
+    state_of,
+    swap_resources,
+    wrapper_of,
 )
-from clcommons.programs.state import ProgramState
-from clcommons.raw import lib
-from clcommons.raw.calls import CData, call, create
-from clcommons.runtime.context import Context, chosen_context, device_in, require
-from clcommons.runtime.device import Device
-from clcommons.runtime.handle import wrapper_of
-from clcommons.runtime.inhabitant import Inhabitant
-from clcommons.runtime.platform import POCL
-from clcommons.runtime.query import (
+from clcommons.objects.query import (
     BOOL,
     BYTES,
+    HANDLE,
     SIZE,
     TEXT,
     UINT,
@@ -42,8 +37,26 @@ from clcommons.runtime.query import (
     Snapshot,
     enum_of,
     tuple_of,
+    version_of,
 )
-from clcommons.runtime.site import Site
+from clcommons.programs.build import building, cache, compiler
+from clcommons.programs.build import source as sources
+from clcommons.programs.build.headers import may_include
+from clcommons.programs.build.options import define_texts, parse
+from clcommons.programs.build.source import Part, Path, Recipe, Source, text_part
+from clcommons.programs.kernel_table import (
+    ask_names,
+    check_name,
+    is_built,
+    kept_kernel,
+    kernel_names,
+    new_kernel,
+)
+from clcommons.programs.launch.kernel import KernelBase, accelerated
+from clcommons.programs.launch.state import KernelState
+from clcommons.programs.state import ProgramState
+from clcommons.raw import ffi, lib
+from clcommons.raw.calls import CData, call, create
 
 type Options = str | Sequence[str]
 type Defines = Mapping[str, object] | None
@@ -81,7 +94,7 @@ def _parts_of(source: str | Iterable[str]) -> list[Part]:
 
 
 def _source_of(program: "Program") -> str:
-    state = program._resource
+    state = state_of(program)
     if state.recipe is None:
         return TEXT.ask(lib.clGetProgramInfo, state.handle, lib.CL_PROGRAM_SOURCE)
     *earlier, last = [part.text for part in state.recipe.parts] or [""]
@@ -89,13 +102,51 @@ def _source_of(program: "Program") -> str:
 
 
 def _binaries_of(program: "Program") -> tuple[bytes, ...]:
-    state = program._resource
+    state = state_of(program)
     for name in ask_names(state) if is_built(state) else ():
         check_name(state, name)
     return compiler.binaries_of(state.handle)
 
 
-class Program(Inhabitant[ProgramState]):
+@accelerated
+class Kernel(KernelBase):
+    """A function of a program. Call it to launch it. Threads may share it.
+
+    `program["name"]` is the usual way to one. The constructor makes a separate kernel object.
+
+    Args:
+        program: A built program.
+        name: The function's name.
+
+    Raises:
+        KeyError: There is no such kernel. The message lists those that there are.
+
+    Examples:
+        >>> with cl.Program("kernel void one(global int *x) { *x = 1; }") as program:
+        ...     program["one"].signature
+        'one(global int *x)'
+    """
+
+    __slots__ = ()
+
+    program: "Query[Program]" = Query(lambda self: new_owner(Program, self._resource.parent))
+
+    def __init__(self, program: "Program", name: str) -> None:
+        self._begin()
+        with lock_of(expect(program, Program, "program")):
+            self._adopt(new_kernel(state_of(program), name))
+
+    @classmethod
+    def _import(cls, handle: CData) -> Handle[Any]:
+        name = TEXT.ask(cls._getter, handle, lib.CL_KERNEL_FUNCTION_NAME)
+        parent = ffi.cast("cl_program", HANDLE.ask(cls._getter, handle, lib.CL_KERNEL_PROGRAM))
+        with from_handle(Program, parent) as program:
+            return cls._take_in(
+                handle, program, lambda: KernelState(handle, state_of(program), name)
+            )
+
+
+class Program(ContextObject[ProgramState]):
     """OpenCL C, built for every device of a context. `program["name"]` is a kernel.
 
     Builds from source are cached on disk. A failure is a `BuildError` that shows the file and the
@@ -123,8 +174,8 @@ class Program(Inhabitant[ProgramState]):
     _kernels: dict[str, Kernel]
     _retired: list[Kernel]
 
-    context = Inhabitant._context_query()
-    devices: Query[tuple[Device, ...]] = Query(tuple_of(wrapper_of("cl_device_id")))
+    context = context_query()
+    devices: Query[tuple[Device, ...]] = Query(tuple_of(wrapper_of("cl_device_id", lambda: Device)))
     num_devices = Query(UINT)
     source = Query(_source_of)
     il = Query(BYTES, (2, 1))
@@ -133,7 +184,7 @@ class Program(Inhabitant[ProgramState]):
     )
     binaries = Query(_binaries_of)
     num_kernels = Query(SIZE)
-    kernel_names = Query(lambda program: ask_names(program._resource))
+    kernel_names = Query(lambda program: ask_names(state_of(program)))
     scope_global_ctors_present = Query(BOOL, (2, 2))
     scope_global_dtors_present = Query(BOOL, (2, 2))
     reference_count = Query(UINT)
@@ -188,12 +239,10 @@ class Program(Inhabitant[ProgramState]):
         if may_include(source):  # an edited header makes it another program
             built_from = Source(sources.recipe(_parts_of(source), defines, ()), parsed)
             key += (built_from.digest,)
-        if key not in context._live().kept_objects:
+        if key not in state_of(context).kept_objects:
             with cls(source, options=options, defines=defines, context=context) as built:
-                context._resource.keep(key, built._live)
-        program = cls._blank()
-        program._kernels, program._retired = {}, []
-        return program._borrow(context._live().kept_objects[key], context._resource.lender)
+                state_of(context).keep(key, lambda: state_of(built))
+        return new_view(cls, state_of(context).kept_objects[key], state_of(context).lender)
 
     @classmethod
     def from_binaries(
@@ -210,7 +259,7 @@ class Program(Inhabitant[ProgramState]):
         it, and then scalars must be typed, as in `np.float32(2)`.
         """
         context = chosen_context(context)
-        devices = list(context._live().devices)
+        devices = list(state_of(context).devices)
         given = [binaries] * len(devices) if isinstance(binaries, bytes | bytearray) else binaries
         blobs = [bytes(memoryview(binary)) for binary in given]
         if len(blobs) != len(devices) or not all(blobs):
@@ -218,7 +267,7 @@ class Program(Inhabitant[ProgramState]):
                 f"binaries must have one that is not empty for each of {len(devices)} devices"
             )
         program = cls._blank()._make(
-            context, lambda site: compiler.from_binaries(site, devices, blobs)
+            context, lambda context: compiler.from_binaries(context, devices, blobs)
         )
         return program._finish(options, build)
 
@@ -234,23 +283,22 @@ class Program(Inhabitant[ProgramState]):
     ) -> Self:
         """A program from SPIR-V. `constants` gives specialization constants their typed values."""
         module, context = bytes(memoryview(il)), chosen_context(context)
-        site = context._live()
-        require(site, (2, 2) if constants else (2, 1), "SPIR-V")
-        for device in site.devices.values():
-            if device._version() < (2, 1) or not device.il_version:
+        state_of(context).require((2, 2) if constants else (2, 1), "SPIR-V")
+        for device in state_of(context).devices.values():
+            if version_of(device) < (2, 1) or not device.il_version:
                 raise UnsupportedError(f"{device.name} does not take SPIR-V")
         if module[:4] not in _SPIRV_MAGIC or len(module) % 4 or len(module) <= 20:
             raise ValueError("il is not a SPIR-V module")
         program = cls._blank()._make(
             context,
-            lambda site: create(lib.clCreateProgramWithIL, site.handle, module, len(module)),
+            lambda context: create(lib.clCreateProgramWithIL, context.handle, module, len(module)),
         )
         with let_release(program):
             for number, value in (constants or {}).items():
                 if not isinstance(value, np.generic):
                     raise TypeError(f"constant {number} must be typed, as in np.int32(1)")
                 data = value.tobytes()
-                handle = program._resource.handle
+                handle = state_of(program).handle
                 call(lib.clSetProgramSpecializationConstant, handle, number, len(data), data)
         return program._finish(options, build)
 
@@ -259,7 +307,7 @@ class Program(Inhabitant[ProgramState]):
         """A program of the kernels that the devices list in `built_in_kernels`."""
         wanted = [names] if isinstance(names, str) else list(names)
         context = chosen_context(context)
-        devices = context._live().devices
+        devices = state_of(context).devices
         for device in devices.values():
             if not wanted or set(wanted) - set(device.built_in_kernels):
                 raise UnsupportedError(
@@ -268,7 +316,9 @@ class Program(Inhabitant[ProgramState]):
         arguments = (len(devices), list(devices), ";".join(wanted).encode())
         return cls._blank()._make(
             context,
-            lambda site: create(lib.clCreateProgramWithBuiltInKernels, site.handle, *arguments),
+            lambda context: create(
+                lib.clCreateProgramWithBuiltInKernels, context.handle, *arguments
+            ),
         )
 
     @classmethod
@@ -279,31 +329,38 @@ class Program(Inhabitant[ProgramState]):
             raise ValueError("link needs at least one program")
         with contextlib.ExitStack() as stack:
             context = stack.enter_context(inputs[0].context)
-            states = [stack.enter_context(program._held()) for program in inputs]
+            states = [stack.enter_context(held(program)) for program in inputs]
             for program in inputs:
-                program._within(context._resource, "programs")
+                state_in(state_of(context), program, "programs")
                 if program.build_info().binary_type not in _LINKABLE:
                     raise ValueError(
                         "link takes programs after compile(), not before it or after a build"
                     )
             handles, flags = [state.handle for state in states], parse(options).flags
-            linked = cls._blank()._make(context, lambda site: compiler.link(site, handles, flags))
-            linked._resource.units = [unit for state in states for unit in state.units]
-            linked._resource.options = parse(" ".join(state.options.text for state in states))
+            linked = cls._blank()._make(
+                context, lambda context: compiler.link(context, handles, flags)
+            )
+            state_of(linked).units = [unit for state in states for unit in state.units]
+            state_of(linked).options = parse(" ".join(state.options.text for state in states))
             with let_release(linked):
                 return linked._run(building.settle_types)
 
-    def _adopt(self, resource: ProgramState) -> Self:
-        self._kernels, self._retired = {}, []
-        return super()._adopt(resource)
+    def __new__(cls, *arguments: object, **named: object) -> Self:
+        program = super().__new__(cls)
+        program._kernels, program._retired = {}, []
+        return program
 
-    def _make(self, context: Context, make: Callable[[Site], CData]) -> Self:
-        return self._take(context, lambda site: ProgramState(make(site), site))
+    @classmethod
+    def _blank(cls) -> Self:
+        return Program.__new__(cls)
 
-    def _take(self, context: Context, make: Callable[[Site], ProgramState]) -> Self:
-        with context._held() as site:
-            state = make(site)
-            with site.lock:
+    def _make(self, context: Context, make: Callable[[ContextState], CData]) -> Self:
+        return self._take(context, lambda context: ProgramState(make(context), context))
+
+    def _take(self, context: Context, make: Callable[[ContextState], ProgramState]) -> Self:
+        with held(context) as target:
+            state = make(target)
+            with target.lock:
                 return self._adopt(state)
 
     def _finish(self, options: Options, build: bool) -> Self:
@@ -313,14 +370,14 @@ class Program(Inhabitant[ProgramState]):
 
     def _cook(self, recipe: Recipe, options: Options, build: bool, context: Context | None) -> Self:
         parsed, context = parse(options), chosen_context(context)
-        source, site = Source(recipe, parsed), context._live()
+        source, target = Source(recipe, parsed), state_of(context)
         # PoCL compiles every kernel when it is asked for binaries, and has a good cache of its own.
-        is_cacheable = build and source.is_complete and site.platform.name != POCL
-        key = cache.key_for(site, "program", source.digest) if is_cacheable else ""
+        is_cacheable = build and source.is_complete and not target.quirks.has_slow_binaries
+        key = cache.key_for(target, "program", source.digest) if is_cacheable else ""
 
-        def make(site: Site) -> ProgramState:
-            restored = building.restore(site, key, parsed.flags) if key else None
-            return restored or ProgramState(compiler.from_text(site, source.text), site)
+        def make(context: ContextState) -> ProgramState:
+            restored = building.restore(context, key, parsed.flags) if key else None
+            return restored or ProgramState(compiler.from_text(context, source.text), context)
 
         with let_release(self._take(context, make)):
             state = self._resource
@@ -334,7 +391,7 @@ class Program(Inhabitant[ProgramState]):
         return self
 
     def _run(self, step: Callable[[ProgramState], None]) -> Self:
-        with self._held() as state:
+        with held(self) as state:
             step(state)
         return self
 
@@ -351,15 +408,17 @@ class Program(Inhabitant[ProgramState]):
             old.source, old.options, old.log = source, parsed, None
             return
         with self.context as context:
-            fresh = self._blank()._make(context, lambda site: compiler.from_text(site, source.text))
+            fresh = self._blank()._make(
+                context, lambda context: compiler.from_text(context, source.text)
+            )
         with fresh, old.lock:
-            new = fresh._resource
+            new = state_of(fresh)
             new.identity, new.recipe = old.identity, old.recipe
             new.source, new.options = source, parsed
             self._live()
             self._retired += self._kernels.values()
             self._kernels = {}
-            self._trade(fresh)
+            swap_resources(self, fresh)
 
     def build(self, options: Options | None = None) -> Self:
         """Build it, with the constructor's options or new ones. Earlier kernels keep their code."""
@@ -381,10 +440,10 @@ class Program(Inhabitant[ProgramState]):
         return self._run(building.compile_only)
 
     @classmethod
-    def _foreign_state(cls, handle: CData, site: Site) -> ProgramState:
+    def _foreign_state(cls, handle: CData, context: ContextState) -> ProgramState:
         text = TEXT.ask(cls._getter, handle, lib.CL_PROGRAM_SOURCE)
-        built = BuildInfo(site.version, handle, next(iter(site.devices)))
-        state = ProgramState(handle, site)
+        built = BuildInfo(context.version, handle, next(iter(context.devices)))
+        state = ProgramState(handle, context)
         state.options = parse(built.info().get("build_options", ""))
         if text:
             state.take_source(text)
@@ -395,17 +454,19 @@ class Program(Inhabitant[ProgramState]):
         """What the compiler said, for all devices."""
         with self._resource.lock:
             state = self._live()
-            return state.log or compiler.log_of(state.site, state.handle)
+            return state.log or compiler.log_of(state.context, state.handle)
 
     def build_info(self, device: Device | None = None) -> BuildInfo:
         """The status, options and log of the build on a device, by default the first."""
         with self._resource.lock:
             state = self._live()
-            info = BuildInfo(state.site.version, state.handle, device_in(state.site, device))
-            info._answers["build_options"] = state.options.text
-            if state.log is not None and len(state.site.devices) == 1:
-                info._answers["build_log"] = state.log
-            return info
+            info = BuildInfo(
+                state.context.version, state.handle, state.context.device_handle(device)
+            )
+            answers = {"build_options": state.options.text}
+            if state.log is not None and len(state.context.devices) == 1:
+                answers["build_log"] = state.log
+            return info.replaced(answers)
 
     def __getitem__(self, name: str) -> Kernel:
         """The kernel of that name, made once. `release()` of this program releases it too."""
@@ -413,8 +474,14 @@ class Program(Inhabitant[ProgramState]):
         if kernel is None or kernel._released:
             with self._resource.lock:
                 state, kernel = self._live(), self._kernels.get(name)
-                if kernel is None or kernel._released:
-                    kernel = self._kernels[name] = Kernel._of(kept_kernel(state, name), self._owner)
+                if kernel is None or kernel.released:
+                    kept, lender = kept_kernel(state, name), self._owner
+                    kernel = (
+                        new_owner(Kernel, kept)
+                        if lender is None
+                        else new_view(Kernel, kept, lender)
+                    )
+                    self._kernels[name] = kernel
         return kernel
 
     def __iter__(self) -> Iterator[str]:

@@ -4,9 +4,9 @@ import re
 from typing import Any, Self
 
 from clcommons.enums import AccessQualifier, AddressQualifier, TypeQualifier
+from clcommons.objects.query import TEXT, UINT, Query, Snapshot, enum_of
 from clcommons.raw import lib
 from clcommons.raw.calls import CData
-from clcommons.runtime.query import TEXT, UINT, Query, Snapshot, enum_of
 
 _SPELLINGS = {
     r"\b(__)?(global|local|constant|private|generic|const|volatile|restrict)\b|\[\d*\]": "",
@@ -43,36 +43,11 @@ class Parameter(Snapshot):
         }
         return parameter
 
-    @property
-    def _is_known(self) -> bool:
-        return len(self._answers) == len(self._queries) and bool(self.type_name)
-
-    @property
-    def _is_pointer(self) -> bool:
-        return (
-            self.address_qualifier is not AddressQualifier.PRIVATE
-            and self.access_qualifier is AccessQualifier.NONE
-            and TypeQualifier.PIPE not in self.type_qualifier
-        )
-
-    @property
-    def _element(self) -> str:
-        """C text for the type of the value, or of what the pointer points to."""
-        name = self.type_name.strip()
-        if name in ("queue_t", "sampler_t") or name.startswith("image"):
-            return name
-        if self._is_pointer and "*" not in name:  # a typedef of a pointer
-            return f"__typeof__(((void)0, *({name})0))"
-        if not re.fullmatch(r"(?!atomic_)\w+\*?", name):
-            for pattern, replacement in _SPELLINGS.items():
-                name = re.sub(pattern, replacement, name)
-        return name.removesuffix("*").strip()
-
     def __str__(self) -> str:
-        if not self._is_known:
+        if not is_known(self):
             return "?"
         words = []
-        if self._is_pointer:
+        if _is_pointer(self):
             words.append(self.address_qualifier.name)
         if self.access_qualifier is not AccessQualifier.NONE:
             words.append(self.access_qualifier.name)
@@ -81,6 +56,31 @@ class Parameter(Snapshot):
             words += [str(qualifier.name) for qualifier in shown]
         declared = f"{self.type_name.strip()} {self.name}".replace("* ", " *")
         return " ".join([*map(str.lower, words), declared])
+
+
+def is_known(parameter: Parameter) -> bool:
+    return len(parameter.info()) == len(parameter.info_keys()) and bool(parameter.type_name)
+
+
+def _is_pointer(parameter: Parameter) -> bool:
+    return (
+        parameter.address_qualifier is not AddressQualifier.PRIVATE
+        and parameter.access_qualifier is AccessQualifier.NONE
+        and TypeQualifier.PIPE not in parameter.type_qualifier
+    )
+
+
+def element_text(parameter: Parameter) -> str:
+    """C text for the type of the value, or of what the pointer points to."""
+    name = parameter.type_name.strip()
+    if name in ("queue_t", "sampler_t") or name.startswith("image"):
+        return name
+    if _is_pointer(parameter) and "*" not in name:  # a typedef of a pointer
+        return f"__typeof__(((void)0, *({name})0))"
+    if not re.fullmatch(r"(?!atomic_)\w+\*?", name):
+        for pattern, replacement in _SPELLINGS.items():
+            name = re.sub(pattern, replacement, name)
+    return name.removesuffix("*").strip()
 
 
 def read_parameters(kernel: CData) -> tuple[Parameter, ...]:

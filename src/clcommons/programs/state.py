@@ -3,39 +3,36 @@
 import math
 import operator
 import re
-from typing import TYPE_CHECKING
+from typing import Any
 
 from clcommons import dtypes
-from clcommons.enums import AccessQualifier, DeviceType, TypeQualifier
+from clcommons.devices.device import Device
+from clcommons.devices.quirks import quirks_of
+from clcommons.enums import AccessQualifier, TypeQualifier
+from clcommons.execution.context_state import ContextResource, ContextState
+from clcommons.objects.resource import KNOWN, each
 from clcommons.programs.build import probe
 from clcommons.programs.build.elements import Element, built_in_element
 from clcommons.programs.build.options import Options
 from clcommons.programs.build.private_memory import private_bytes
 from clcommons.programs.build.source import Part, Recipe, Source
-from clcommons.programs.signature import Parameter
+from clcommons.programs.signature import Parameter, element_text, is_known
 from clcommons.raw import lib
 from clcommons.raw.calls import CData
-from clcommons.runtime.device import Device
-from clcommons.runtime.platform import POCL
-from clcommons.runtime.resource import KNOWN, each
-from clcommons.runtime.site import Resident, Site
-
-if TYPE_CHECKING:
-    from clcommons.programs.plan import KernelState
 
 _WITHOUT_LAYOUT = ("void", "bool", "sampler_t", "queue_t")
 _STACK_BYTES = 1 << 20  # half of the smallest stack that glibc gives a thread by default
 _GROUP_WITHOUT_SOURCE = 16
 
 
-class ProgramState(Resident):
+class ProgramState(ContextResource):
     """A program. It keeps one kernel of each name that has been asked for."""
 
     retain_call = lib.clRetainProgram
     release_call = lib.clReleaseProgram
 
-    def __init__(self, handle: CData, site: Site) -> None:
-        super().__init__(handle, site)
+    def __init__(self, handle: CData, context: ContextState) -> None:
+        super().__init__(handle, context)
         self.identity = object()
         self.recipe: Recipe | None = None
         self.source: Source | None = None
@@ -45,7 +42,7 @@ class ProgramState(Resident):
         self.is_described = False  # the signatures of another library's program have been sought
         self.log: str | None = None  # of a build that succeeded
         self.signatures: dict[str, tuple[Parameter, ...]] = {}
-        self.kernels: dict[str, KernelState] = {}
+        self.kernels: dict[str, Any] = {}
         self._elements: dict[str, Element] = {}
         KNOWN[handle] = self
 
@@ -55,19 +52,21 @@ class ProgramState(Resident):
         self.units = [self.source]
 
     def group_limit(self, device: Device) -> int:
-        """The power of two that a default work-group must stay within, or 0 if there is none.
+        """The size that a default work-group must stay within, or 0 if there is none.
 
         PoCL keeps the private arrays of a whole work-group on one thread's stack, picks groups that
         overflow it, and reports the same private memory for every kernel.
         """
-        if self.site.platform.name != POCL or DeviceType.CPU not in device.type:
+        if not quirks_of(device).overflows_stack:
             return 0
-        is_known = self.units and all(unit.is_complete for unit in self.units)
-        nbytes = sum(private_bytes(unit.all_text) for unit in self.units) if is_known else math.inf
+        has_source = self.units and all(unit.is_complete for unit in self.units)
+        nbytes = (
+            sum(private_bytes(unit.all_text) for unit in self.units) if has_source else math.inf
+        )
         if not nbytes < math.inf:
             return _GROUP_WITHOUT_SOURCE
         fitting = int(_STACK_BYTES / max(nbytes, 1))
-        return 0 if fitting >= device.max_work_group_size else 1 << max(fitting.bit_length() - 1, 0)
+        return 0 if fitting >= device.max_work_group_size else max(fitting, 1)
 
     def elements(self, parameters: tuple[Parameter, ...]) -> list[Element]:
         """What each parameter's type is. This may compile, so call it without the lock."""
@@ -88,7 +87,7 @@ class ProgramState(Resident):
             words = set(re.findall(r"\w+", unit.all_text))
             here = [n for n in names if len(self.units) == 1 or _main_word(n) in words]
             units = [unit, *self.units[:index], *self.units[index + 1 :]]
-            found = probe.resolve(self.site, units, here) if here else {}
+            found = probe.resolve(self.context, units, here) if here else {}
             for name, element in found.items():
                 meanings[name] |= {element} if element.size else set()
         # Linked units may each mean something else by one name, and then nothing is guessed.
@@ -103,11 +102,11 @@ class ProgramState(Resident):
 
 
 def _layout_name(parameter: Parameter) -> str:
-    if not parameter._is_known or parameter._element in _WITHOUT_LAYOUT:
+    if not is_known(parameter) or element_text(parameter) in _WITHOUT_LAYOUT:
         return ""
     is_pipe = TypeQualifier.PIPE in parameter.type_qualifier
     is_image = parameter.access_qualifier is not AccessQualifier.NONE and not is_pipe
-    return "" if is_image else parameter._element
+    return "" if is_image else element_text(parameter)
 
 
 def _main_word(name: str) -> str:

@@ -1,9 +1,9 @@
 /* Setting the arguments of a launch.
  *
- * programs/arguments.py decides what a parameter takes, and leaves its verdicts in rules and
- * tickets. This file only recognises what they have accepted, and runs no Python code.
+ * programs/launch/arguments.py decides what a parameter takes, and remembers what it has accepted.
+ * This file only recognises those values, and runs no Python code.
  */
-#include <CL/clcommons_launch.h>
+#include <CL/clcommons_core.h>
 #include <float.h>
 #include <math.h>
 
@@ -15,11 +15,7 @@ struct form {
     int32_t size;
 };
 
-static void remember(PyObject *rule, PyObject *value) {
-    PyObject *last = FIELD(rule, Rule, last);
-    FIELD(rule, Rule, last) = Py_NewRef(value);
-    Py_DECREF(last);
-}
+#define remember(rule, value) STORE(rule, Rule, last, value)
 
 static int is_number_for(PyObject *value, PyObject *rule, const struct form *form) {
     return PyLong_CheckExact(value) || (form->kind == 'f' && PyFloat_CheckExact(value)) ||
@@ -108,40 +104,52 @@ cl_int clc_set_prepared(cl_kernel kernel, cl_uint index, PyObject *rule, PyObjec
     return status;
 }
 
+/* What the driver is given for a wrapper that such a parameter has accepted, or NULL. */
+static PyObject *checked_argument(struct command *c, PyObject *rule, PyObject *value) {
+    PyObject *resource = live_resource(value), *layout = Py_None;
+    if (clc_add_access(c, value, FIELD(rule, Rule, writes) == Py_True)) {
+        layout = FIELD(value, Memory, _layout);
+        PyObject *ordinary = FIELD(resource, Storage, ordinary_argument);
+        if (ordinary != Py_None && layout == FIELD(resource, Storage, layout) &&
+            PyDict_GetItem(FIELD(rule, Rule, dtypes), FIELD(layout, Layout, element)))
+            return ordinary;
+    } else if (!resource || !IS_A(resource, ContextResource) ||
+               FIELD(resource, Resource, lock) != FIELD(c->queue, Resource, lock)) {
+        return NULL;
+    }
+    PyObject *checked = FIELD(resource, ContextResource, checked);
+    PyObject *by_type = checked ? PyDict_GetItem(checked, layout) : NULL;
+    return by_type ? PyDict_GetItem(by_type, FIELD(rule, Rule, parameter_type)) : NULL;
+}
+
 /* Each handle has one prepared value for life, so a new object at an old address is never skipped. */
-static int set_object(cl_kernel kernel, cl_uint index, PyObject *rule, PyObject *lane,
+static int set_object(struct command *c, cl_kernel kernel, cl_uint index, PyObject *rule,
                       PyObject *value) {
-    PyObject *prepared = admitted(value, lane, FIELD(rule, Rule, terms));
-    PyObject *last = FIELD(rule, Rule, last);
+    PyObject *prepared = checked_argument(c, rule, value), *last = FIELD(rule, Rule, last);
     if (!prepared || prepared == last) return prepared != NULL;
-    if (PyTuple_CheckExact(last) && !PyTuple_CheckExact(prepared)) return 0; /* see plan.py */
+    /* Python makes a new kernel object to get rid of an SVM address. */
+    if (PyTuple_CheckExact(last) && !PyTuple_CheckExact(prepared)) return 0;
     return !clc_set_prepared(kernel, index, rule, prepared);
 }
 
 static int set_local(cl_kernel kernel, cl_uint index, PyObject *rule, PyObject *value,
-                     PyObject *budget, Py_ssize_t *total) {
-    PyObject *nbytes = Py_IS_TYPE(value, python.Local) ? FIELD(value, Local, nbytes) : NULL;
-    if (!nbytes || FIELD(value, Local, _layout) != accepted_dtype(value, rule)) return 0;
+                     Py_ssize_t *budget) {
+    PyObject *nbytes = IS(value, Local) ? FIELD(value, Local, nbytes) : NULL;
+    if (!nbytes || FIELD(value, Local, item) != accepted_dtype(value, rule)) return 0;
     Py_ssize_t size = PyLong_AsSsize_t(nbytes);
-    if (size <= 0 || size > PyLong_AsSsize_t(budget) - *total) return 0;
-    *total += size;
-    return !clc_set_prepared(kernel, index, rule, nbytes);
+    return size > 0 && (*budget -= size) >= 0 && !clc_set_prepared(kernel, index, rule, nbytes);
 }
 
-int clc_set_arguments(cl_kernel kernel, PyObject *plan, PyObject *lane, PyObject *const *values,
-                      Py_ssize_t count) {
-    PyObject *rules = FIELD(plan, Plan, rules), *budget = FIELD(plan, Plan, local_budget);
-    Py_ssize_t local = 0;
-    int set = Py_SIZE(rules) == count;
+int clc_set_arguments(struct command *c, cl_kernel kernel, PyObject *plan, PyObject *const *values) {
+    PyObject *rules = FIELD(plan, Plan, rules);
+    Py_ssize_t budget = (Py_ssize_t)NUMBER(plan, Plan, local_budget), count = PyTuple_Size(rules);
+    int set = 1;
     for (cl_uint i = 0; set && i < count; i++) {
         PyObject *rule = PyTuple_GetItem(rules, i);
-        if (FIELD(rule, Rule, terms) != Py_None) { /* only an object's rule has them */
-            set = set_object(kernel, i, rule, lane, values[i]);
-            continue;
-        }
         const struct form *form = (void *)PyBytes_AsString(FIELD(rule, Rule, form));
-        set = form->kind == 'l' ? set_local(kernel, i, rule, values[i], budget, &local)
-                                : set_value(kernel, i, rule, form, values[i]);
+        set = form->kind == 'm'   ? set_object(c, kernel, i, rule, values[i])
+              : form->kind == 'l' ? set_local(kernel, i, rule, values[i], &budget)
+                                  : set_value(kernel, i, rule, form, values[i]);
     }
     return set;
 }

@@ -2,19 +2,6 @@
 #include <CL/clcommons.h>
 #include <string.h>
 
-cl_int clc_copy_through(cl_command_queue queue, cl_mem memory, size_t offset, size_t size,
-                        char *host, char *pinned, int upward) {
-    if (upward) memcpy(pinned, host, size);
-    /* On NVIDIA's driver this and a finish are quicker than a blocking call, or than an event. */
-    cl_int status =
-        upward ? clEnqueueWriteBuffer(queue, memory, CL_FALSE, offset, size, pinned, 0, NULL, NULL)
-               : clEnqueueReadBuffer(queue, memory, CL_FALSE, offset, size, pinned, 0, NULL, NULL);
-    if (status) return status;
-    if ((status = clFinish(queue))) clFinish(queue); /* the command must let go of `pinned` */
-    else if (!upward) memcpy(host, pinned, size);
-    return status;
-}
-
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
 #if defined(__SSE2__) || defined(_M_X64)

@@ -38,7 +38,6 @@ _lock = _thread.allocate_lock()
 attempts: list[str] = []
 """What was tried, in order, and what came of it."""
 loaded = False
-forked = False
 
 
 def parse_version(text: str) -> tuple[int, int]:
@@ -150,7 +149,7 @@ def _candidates() -> dict[str, Callable[[], str]]:
 def load() -> None:
     """Fill the function table, unless it is full."""
     global loaded
-    if forked:
+    if lib.clc_forked:
         check(lib.CLC_FORKED, "loading a driver")
     with _lock:
         if loaded:
@@ -188,10 +187,10 @@ def clc_load() -> int:
 
 
 def _disable_in_child() -> None:
-    global _lock, forked
+    global _lock
     _lock = _thread.allocate_lock()
     if loaded:
-        forked = True
+        lib.clc_forked = 1
         for command in dispatch.slots():
             setattr(lib.clc_table, command, NULL)
 

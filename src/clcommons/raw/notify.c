@@ -30,10 +30,10 @@ static struct note *new_note(uintptr_t token) {
 static void CL_CALLBACK completed(cl_event event, cl_int status, void *note) { post(note); }
 static void CL_CALLBACK destroyed(cl_mem memory, void *note) { post(note); }
 
-cl_int clc_notify_on_completion(cl_event event, uintptr_t token) {
+cl_int clc_notify_on_completion(uintptr_t event, uintptr_t token) {
     struct note *note = new_note(token);
     if (!note) return CL_OUT_OF_HOST_MEMORY;
-    cl_int status = clSetEventCallback(event, CL_COMPLETE, completed, note);
+    cl_int status = clSetEventCallback((cl_event)event, CL_COMPLETE, completed, note);
     if (status) free(note);
     return status;
 }
@@ -73,13 +73,13 @@ static cl_int poll_event(cl_event event) {
     return error ? error : waited;
 }
 
-cl_int clc_spin(cl_event event, double seconds) {
-    cl_int status = poll_event(event);
+cl_int clc_spin(uintptr_t event, double seconds) {
+    cl_int status = poll_event((cl_event)event);
     if (status <= 0 || seconds <= 0) return status;
     double deadline = monotonic_seconds() + seconds;
     do {
         yield_processor();
-        status = poll_event(event);
+        status = poll_event((cl_event)event);
     } while (status > 0 && monotonic_seconds() < deadline);
     return status;
 }
@@ -94,13 +94,13 @@ static void CL_CALLBACK ring(cl_event event, cl_int status, void *unused) {
     monitor_leave(&bell);
 }
 
-cl_int clc_sleep(cl_event event, int first_time, double seconds) {
+cl_int clc_sleep(uintptr_t event, int first_time, double seconds) {
     monitor_enter(&bell);
     unsigned long heard = rings;
     monitor_leave(&bell);
     /* Without the callback this still works, one time slice late. */
-    if (first_time) clSetEventCallback(event, CL_COMPLETE, ring, NULL);
-    cl_int status = poll_event(event);
+    if (first_time) clSetEventCallback((cl_event)event, CL_COMPLETE, ring, NULL);
+    cl_int status = poll_event((cl_event)event);
     if (status <= 0) return status;
     monitor_enter(&bell);
     if (rings == heard) monitor_wait(&bell, seconds);

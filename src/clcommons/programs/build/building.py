@@ -6,6 +6,8 @@ import warnings
 from typing import Any
 
 from clcommons.errors import BuildError, CompilerWarning, Error, UnsupportedError
+from clcommons.execution.context_state import ContextState
+from clcommons.objects.leaks import depth_inside
 from clcommons.programs.build import cache, compiler
 from clcommons.programs.build.diagnostics import explain
 from clcommons.programs.build.source import Input
@@ -14,8 +16,6 @@ from clcommons.programs.signature import Parameter
 from clcommons.programs.state import ProgramState
 from clcommons.raw import lib
 from clcommons.raw.calls import CData
-from clcommons.runtime.leaks import depth_inside
-from clcommons.runtime.site import Site
 
 _WITHOUT_PARAMETERS = r"(\b(?:__)?kernel\b[^;{}]*?\()\s*(?:void\s*)?(\)\s*[{;])"
 _STAND_IN = "clc_unused"
@@ -25,7 +25,9 @@ def _translate(state: ProgramState, links: bool, signatures: bool = True) -> str
     state.is_pristine = False
     plain = contextlib.nullcontext(Input("", state.options.flags, {}))
     with plain if state.source is None else state.source.staged() as given:
-        return compiler.translate(state.site, state.handle, state.source, given, links, signatures)
+        return compiler.translate(
+            state.context, state.handle, state.source, given, links, signatures
+        )
 
 
 def _lacks_a_parameter(error: BuildError) -> bool:
@@ -50,7 +52,7 @@ def describe(state: ProgramState) -> None:
     if state.source is None or not is_built(state):
         return
     state.is_described = True
-    key = cache.key_for(state.site, "signatures", state.source.digest)
+    key = cache.key_for(state.context, "signatures", state.source.digest)
     if entry := cache.load(key):
         _restore_signatures(state, entry[0])
     else:
@@ -71,15 +73,15 @@ def _restore_signatures(state: ProgramState, stored: dict[str, list[dict[str, An
 
 def describe_from_a_copy(state: ProgramState) -> None:
     """Get the signatures of a program that was built without them, by building its source again."""
-    site, source = state.site, state.source
+    context, source = state.context, state.source
     assert source is not None
     with source.staged(
         lambda text: re.sub(_WITHOUT_PARAMETERS, rf"\1int {_STAND_IN}\2", text)
     ) as given:
-        copy = ProgramState(compiler.from_text(site, given.text), site)
+        copy = ProgramState(compiler.from_text(context, given.text), context)
         try:
             with contextlib.suppress(BuildError):
-                compiler.translate(site, copy.handle, source, given)
+                compiler.translate(context, copy.handle, source, given)
                 _read_signatures(copy)
         finally:
             with copy.lock:
@@ -114,7 +116,7 @@ def announce(state: ProgramState, log: str) -> None:
     state.units = [] if state.source is None else [state.source]
     remarks = explain(log, state.source, "warning")
     if remarks and "-w" not in state.options.flags:
-        message = f"the compiler for {compiler.device_names(state.site)} warns:\n{remarks}"
+        message = f"the compiler for {compiler.device_names(state.context)} warns:\n{remarks}"
         if "-Werror" in state.options.flags:
             status = lib.CL_BUILD_PROGRAM_FAILURE
             raise BuildError(f"-Werror is set, and {message}", status, "clBuildProgram", log)
@@ -126,23 +128,23 @@ def store(state: ProgramState, key: str) -> None:
     with contextlib.suppress(Error):
         binaries = compiler.binaries_of(state.handle)
         _read_signatures(state)
-        if len(binaries) == len(state.site.devices) and all(binaries):
+        if len(binaries) == len(state.context.devices) and all(binaries):
             cache.store(key, [state.log, _stored_signatures(state)], binaries)
 
 
-def restore(site: Site, key: str, flags: tuple[str, ...]) -> ProgramState | None:
+def restore(context: ContextState, key: str, flags: tuple[str, ...]) -> ProgramState | None:
     if (entry := cache.load(key)) is None:
         return None
     (log, signatures), binaries = entry
     handle: CData = None
     try:
-        handle = compiler.from_binaries(site, list(site.devices), binaries)
-        compiler.translate(site, handle, None, Input("", flags, {}))
+        handle = compiler.from_binaries(context, list(context.devices), binaries)
+        compiler.translate(context, handle, None, Input("", flags, {}))
     except Error:
         if handle:
             lib.clReleaseProgram(handle)
         return None
-    state = ProgramState(handle, site)
+    state = ProgramState(handle, context)
     state.log, state.is_pristine = log, False
     _restore_signatures(state, signatures)
     return state

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from clcommons.runtime.site import Site
+from clcommons.execution.context_state import ContextState
 
 FORMAT = 2
 MAX_BYTES = 256 << 20
@@ -33,14 +33,14 @@ def folder() -> str:
     return os.path.join(os.environ.get(variable) or os.path.expanduser(usual), "clcommons")
 
 
-def key_for(site: Site, *what: str) -> str:
+def key_for(context: ContextState, *what: str) -> str:
     hardware = [
         (device.name, device.vendor_id, device.version, device.driver_version, device.extensions)
-        for device in site.devices.values()
+        for device in context.devices.values()
     ]
     settings = sorted((k, os.environ[k]) for k in os.environ if k.startswith(_DRIVER_SETTINGS))
     described = json.dumps(
-        [FORMAT, site.platform.name, site.platform.version, hardware, settings, what]
+        [FORMAT, context.platform.name, context.platform.version, hardware, settings, what]
     )
     return hashlib.sha256(described.encode()).hexdigest()
 

@@ -6,13 +6,12 @@ import time
 from collections.abc import Sequence
 
 from clcommons.errors import BuildError, Error, UnsupportedError, check
+from clcommons.execution.context_state import ContextState
+from clcommons.objects.query import SIZES, TEXT
 from clcommons.programs.build.diagnostics import explain
 from clcommons.programs.build.source import Input, Source
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, call, create
-from clcommons.runtime.platform import NVIDIA, POCL
-from clcommons.runtime.query import SIZES, TEXT
-from clcommons.runtime.site import Site
 
 _FAILURES = {
     lib.CL_BUILD_PROGRAM_FAILURE: "the program did not build",
@@ -25,16 +24,24 @@ _FAILURES = {
 }
 
 
-def from_text(site: Site, text: str) -> CData:
+def from_text(context: ContextState, text: str) -> CData:
     encoded = ffi.new("char[]", text.encode(errors="surrogateescape"))
-    return create(lib.clCreateProgramWithSource, site.handle, 1, [encoded], NULL)
+    return create(lib.clCreateProgramWithSource, context.handle, 1, [encoded], NULL)
 
 
-def from_binaries(site: Site, devices: Sequence[CData], binaries: Sequence[bytes]) -> CData:
+def from_binaries(
+    context: ContextState, devices: Sequence[CData], binaries: Sequence[bytes]
+) -> CData:
     lengths = [len(binary) for binary in binaries]
     pointers = [ffi.from_buffer("unsigned char[]", binary) for binary in binaries]
     return create(
-        lib.clCreateProgramWithBinary, site.handle, len(devices), devices, lengths, pointers, NULL
+        lib.clCreateProgramWithBinary,
+        context.handle,
+        len(devices),
+        devices,
+        lengths,
+        pointers,
+        NULL,
     )
 
 
@@ -47,21 +54,26 @@ def binaries_of(program: CData) -> tuple[bytes, ...]:
     return tuple(bytes(ffi.buffer(block)) for block in blocks)
 
 
-def log_of(site: Site, program: CData) -> str:
+def log_of(context: ContextState, program: CData) -> str:
     """What the compiler said for all the devices, each different log once."""
     logs = []
-    for device in site.devices:
+    for device in context.devices:
         with contextlib.suppress(UnsupportedError):  # PoCL has none before a build
             logs += [TEXT.ask(lib.clGetProgramBuildInfo, program, device, lib.CL_PROGRAM_BUILD_LOG)]
     return "\n".join(dict.fromkeys(filter(None, map(str.strip, logs))))
 
 
-def device_names(site: Site) -> str:
-    return ", ".join(dict.fromkeys(device.name.strip() for device in site.devices.values()))
+def device_names(context: ContextState) -> str:
+    return ", ".join(dict.fromkeys(device.name.strip() for device in context.devices.values()))
 
 
 def _check(
-    status: int, function: str, site: Site, log: str, flags: Sequence[str], source: Source | None
+    status: int,
+    function: str,
+    context: ContextState,
+    log: str,
+    flags: Sequence[str],
+    source: Source | None,
 ) -> None:
     if status not in _FAILURES:
         check(status, function)
@@ -69,12 +81,12 @@ def _check(
     summary = _FAILURES[status].format(" ".join(flags) if source is None else source.options.text)
     details = explain(log, source, "error") or log
     raise BuildError(
-        f"{summary} for {device_names(site)}\n{details}".strip(), status, function, log
+        f"{summary} for {device_names(context)}\n{details}".strip(), status, function, log
     )
 
 
 def translate(
-    site: Site,
+    context: ContextState,
     program: CData,
     source: Source | None,
     given: Input,
@@ -83,7 +95,7 @@ def translate(
 ) -> str:
     """Build a program, or without `links` only compile it. Return the compiler's log."""
     flags = [*given.flags, *["-cl-kernel-arg-info"] * signatures]
-    if site.platform.name == NVIDIA:
+    if context.quirks.has_sticky_warning_options:
         # These two would hold for every later build in the process, so building.py acts on them.
         flags = [flag for flag in flags if flag not in ("-w", "-Werror")]
         if "-Werror" in given.flags:  # its own cache drops the warnings of a build that it has seen
@@ -93,7 +105,7 @@ def translate(
         # the log of another text that preprocesses alike.
         flags.append(f"-DCLCOMMONS_SOURCE=0x{source.digest[:16]}")
     first_folder = next((flag[2:] for flag in flags if flag.startswith("-I")), ".")
-    if site.platform.name == POCL and not os.path.samefile(first_folder, "."):
+    if context.quirks.searches_current_folder_first and not os.path.samefile(first_folder, "."):
         # PoCL searches the current folder before those that it is given. Naming that folder again
         # moves it to the end. PoCL passes on such an option only as part of a macro's.
         flags.append("-DCLCOMMONS_FOLDERS\t-idirafter\t.")
@@ -102,30 +114,34 @@ def translate(
         status = lib.clBuildProgram(program, 0, NULL, options, NULL, NULL)
     else:
         status = lib.clCompileProgram(program, 0, NULL, options, 0, NULL, NULL, NULL, NULL)
-    log = log_of(site, program)
+    log = log_of(context, program)
     for link, folder in given.links.items():
         log = log.replace(link + os.sep, os.path.join(folder, ""))
     _check(
-        status, "clBuildProgram" if links else "clCompileProgram", site, log, given.flags, source
+        status, "clBuildProgram" if links else "clCompileProgram", context, log, given.flags, source
     )
     return log
 
 
-def link(site: Site, programs: Sequence[CData], flags: Sequence[str]) -> CData:
-    if site.platform.name == NVIDIA and any(b".printf." in binaries_of(p)[0] for p in programs):
+def link(context: ContextState, programs: Sequence[CData], flags: Sequence[str]) -> CData:
+    if context.quirks.cannot_link_printf and any(
+        b".printf." in binaries_of(p)[0] for p in programs
+    ):
         raise UnsupportedError(
             "NVIDIA's linker crashes on a program that calls printf; build the sources as one "
             "instead, with Program([first, second])"
         )
     # Only PoCL wants the option that keeps signatures here too, and others refuse it.
-    passed = " ".join([*flags, *["-cl-kernel-arg-info"] * (site.platform.name == POCL)]).encode()
+    passed = " ".join(
+        [*flags, *["-cl-kernel-arg-info"] * context.quirks.links_without_signatures]
+    ).encode()
     status = ffi.new("cl_int *")
     linked = lib.clLinkProgram(
-        site.handle, 0, NULL, passed, len(programs), programs, NULL, NULL, status
+        context.handle, 0, NULL, passed, len(programs), programs, NULL, NULL, status
     )
     try:
-        log = log_of(site, linked) if status[0] and linked else ""
-        _check(status[0], "clLinkProgram", site, log, flags, None)
+        log = log_of(context, linked) if status[0] and linked else ""
+        _check(status[0], "clLinkProgram", context, log, flags, None)
     except Error:
         if linked:
             lib.clReleaseProgram(linked)

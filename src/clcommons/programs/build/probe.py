@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 from clcommons import dtypes
 from clcommons.errors import BuildError
+from clcommons.execution.context_state import ContextState
+from clcommons.execution.queue_state import own_queue
 from clcommons.programs.build import cache, compiler
 from clcommons.programs.build.declarations import Types
 from clcommons.programs.build.diagnostics import messages_of
@@ -20,7 +22,6 @@ from clcommons.programs.build.elements import Element, built_in_element
 from clcommons.programs.build.source import Source
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import NULL, CData, CFunction, call, create
-from clcommons.runtime.site import Site
 
 _BUILT_IN = ["", *dtypes.BUILT_IN]
 _EXTENSIONS = {"half": "cl_khr_fp16", "double": "cl_khr_fp64"}
@@ -81,7 +82,7 @@ def _preamble() -> str:
 
 
 def _run(
-    site: Site, sources: Sequence[Source], questions: list[Question]
+    context: ContextState, sources: Sequence[Source], questions: list[Question]
 ) -> dict[Question, Answer]:
     """Ask at the end of the first source. The others are needed to link it.
 
@@ -96,7 +97,7 @@ def _run(
     with contextlib.ExitStack() as stack:
 
         def own(handle: CData, release: CFunction) -> CData:
-            stack.callback(site.give_back, release, handle)
+            stack.callback(context.give_back, release, handle)
             return handle
 
         parts: list[CData] = []
@@ -106,9 +107,9 @@ def _run(
             if not parts:  # with `#line`, the questions have the same numbers on every driver
                 first_line = (text + appendix).count("\n") + 2
                 text += f'{appendix}#line {first_line} "probe"\n{lines}}}\n'
-            parts.append(own(compiler.from_text(site, text), lib.clReleaseProgram))
+            parts.append(own(compiler.from_text(context, text), lib.clReleaseProgram))
             try:
-                compiler.translate(site, parts[-1], source, given, len(sources) == 1, False)
+                compiler.translate(context, parts[-1], source, given, len(sources) == 1, False)
             except BuildError as error:
                 messages = messages_of(error.log)
                 wrong = {int(m["line"]) - first_line for level, m in messages if "error" in level}
@@ -117,16 +118,16 @@ def _run(
                 return {}
         is_whole = len(parts) == 1
         program = (
-            parts[0] if is_whole else own(compiler.link(site, parts, ()), lib.clReleaseProgram)
+            parts[0] if is_whole else own(compiler.link(context, parts, ()), lib.clReleaseProgram)
         )
         kernel = own(create(lib.clCreateKernel, program, b"clc_probe"), lib.clReleaseKernel)
         report = ffi.new(f"cl_uint[][{len(Answer._fields)}]", len(questions))
         nbytes = ffi.sizeof(report)
-        memory = create(lib.clCreateBuffer, site.handle, lib.CL_MEM_READ_WRITE, nbytes, NULL)
+        memory = create(lib.clCreateBuffer, context.handle, lib.CL_MEM_READ_WRITE, nbytes, NULL)
         own(memory, lib.clReleaseMemObject)
         call(lib.clSetKernelArg, kernel, 0, ffi.sizeof("cl_mem"), ffi.new("cl_mem *", memory))
-        with site.lock:
-            queue = site.own_lane("probes").handle
+        with context.lock:
+            queue = own_queue(context, "probes").handle
             call(lib.clEnqueueNDRangeKernel, queue, kernel, 1, NULL, [1], [1], 0, NULL, NULL)
             call(lib.clEnqueueReadBuffer, queue, memory, True, 0, nbytes, report, 0, NULL, NULL)
         return {asked: Answer(*row) for asked, row in zip(questions, report, strict=True)}
@@ -153,14 +154,16 @@ def _has_gap(whole: Answer, members: Iterable[Answer]) -> bool:
     return end == whole.offset or whole.offset + whole.size - end >= whole.alignment
 
 
-def _ask(site: Site, sources: Sequence[Source], names: Sequence[str]) -> dict[Question, Answer]:
+def _ask(
+    context: ContextState, sources: Sequence[Source], names: Sequence[str]
+) -> dict[Question, Answer]:
     types = Types(sources[0].all_text)
     questions = [(name, path) for name in names for path in dict.fromkeys(["", *types.paths(name)])]
     answers: dict[Question, Answer] = {}
     asked: set[Question] = set()
     while questions:
         asked.update(questions)
-        while questions and not (found := _run(site, sources, questions)):
+        while questions and not (found := _run(context, sources, questions)):
             pass
         answers |= found
         questions, parts = [], _parts_of(answers)
@@ -177,13 +180,15 @@ def _ask(site: Site, sources: Sequence[Source], names: Sequence[str]) -> dict[Qu
     return answers
 
 
-def resolve(site: Site, sources: Sequence[Source], names: Sequence[str]) -> dict[str, Element]:
+def resolve(
+    context: ContextState, sources: Sequence[Source], names: Sequence[str]
+) -> dict[str, Element]:
     """What each of `names` is at the end of the first source. The others are needed to link it."""
-    key = cache.key_for(site, "types", *(source.digest for source in sources), *names)
+    key = cache.key_for(context, "types", *(source.digest for source in sources), *names)
     if entry := cache.load(key):
         answers = {(name, path): Answer(*answer) for name, path, answer in entry[0]}
     else:
-        answers = _ask(site, sources, names)
+        answers = _ask(context, sources, names)
         if answers and all(source.is_complete for source in sources):
             cache.store(key, [(*asked, answer) for asked, answer in answers.items()])
     parts = _parts_of(answers)

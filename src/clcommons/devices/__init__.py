@@ -1,0 +1,1 @@
+"""Platforms and devices, finding them, and their drivers' quirks."""

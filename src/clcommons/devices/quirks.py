@@ -1,0 +1,58 @@
+"""What a device and its driver do that OpenCL does not tell. docs/drivers.md explains each."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from clcommons.devices.device import Device
+from clcommons.enums import DeviceType
+
+
+class Quirks(NamedTuple):
+    """Each field is true where the library must take more care, so devices combine by `any`."""
+
+    is_discrete: bool  # transfers cross a link, so pinned memory pays
+    has_own_memory: bool  # it does not work in the host's
+    may_cache_host_memory: bool  # so the host sees its writes only through a map or a read
+    needs_aligned_host_memory: bool
+    copies_first_layer_only: bool  # between a 1D image array and a buffer
+    refuses_images_of_slices: bool
+    hangs_after_early_queue_release: bool
+    has_slow_binaries: bool  # asking for them compiles every kernel
+    has_sticky_warning_options: bool  # -w and -Werror hold for every later build
+    searches_current_folder_first: bool
+    links_without_signatures: bool  # unless the linker is given -cl-kernel-arg-info too
+    cannot_link_printf: bool
+    aborts_on_long_names: bool
+    overflows_stack: bool  # in the work-groups that it picks for large private arrays
+
+
+def is_discrete(device: Device) -> bool:
+    return not device.host_unified_memory and DeviceType.CPU not in device.type
+
+
+def quirks_of(device: Device) -> Quirks:
+    platform, is_cpu = device.platform.name, DeviceType.CPU in device.type
+    is_pocl = platform == "Portable Computing Language"
+    is_intel = platform == "Intel(R) OpenCL"
+    is_nvidia = platform == "NVIDIA CUDA"
+    has_own_memory = is_discrete(device) or not device.host_unified_memory
+    return Quirks(
+        is_discrete=is_discrete(device),
+        has_own_memory=has_own_memory,
+        may_cache_host_memory=has_own_memory or not (is_cpu and (is_pocl or is_intel)),
+        needs_aligned_host_memory=not is_pocl,
+        copies_first_layer_only=is_discrete(device),
+        refuses_images_of_slices=is_pocl,
+        hangs_after_early_queue_release=is_intel,
+        has_slow_binaries=is_pocl,
+        has_sticky_warning_options=is_nvidia,
+        searches_current_folder_first=is_pocl,
+        links_without_signatures=is_pocl,
+        cannot_link_printf=is_nvidia,
+        aborts_on_long_names=is_pocl,
+        overflows_stack=is_pocl and is_cpu,
+    )
+
+
+def combined_quirks(devices: Iterable[Device]) -> Quirks:
+    return Quirks(*map(any, zip(*map(quirks_of, devices), strict=True)))

@@ -1,0 +1,149 @@
+"""The routes of a transfer between the host and a device, and the choice among them."""
+
+import weakref
+from typing import Any
+
+from clcommons.conversion import Array
+from clcommons.enums import CommandType
+from clcommons.execution.context_state import ContextState
+from clcommons.execution.modes import BLOCKS, IN_PLACE, KEEPS, PLAIN, WAITS
+from clcommons.execution.queue_state import choose_queue, observers
+from clcommons.execution.submit import submit
+from clcommons.memory.base import Memory, layout_of
+from clcommons.memory.pinning import PinnedBlock, is_pinned
+from clcommons.memory.transfer import staging, threads
+from clcommons.objects.handle import held, state_of
+from clcommons.raw import ffi, lib
+
+NON_BLOCKING_LIMIT: int = lib.CLC_NON_BLOCKING_LIMIT
+ONE_THREAD_LIMIT = 16 << 20  # such a copy is made under the lock, and cannot be interrupted
+BOUNCE_LIMIT = 1 << 20
+STAGING_FROM = (2 << 20, 3 << 20)  # of a read and of a write
+_MAX_BOUNCE_BUFFERS = 16
+
+_KINDS = {
+    "contiguous": (CommandType.READ_BUFFER, CommandType.WRITE_BUFFER),
+    "strided": (CommandType.READ_BUFFER_RECT, CommandType.WRITE_BUFFER_RECT),
+    "image": (CommandType.READ_IMAGE, CommandType.WRITE_IMAGE),
+}
+_WAITED = PLAIN | WAITS | KEEPS
+
+
+class Transfer:
+    """A read or a write, between `memory` and a packed array of its size."""
+
+    __slots__ = (
+        "form",
+        "host",
+        "kind",
+        "layout",
+        "memory",
+        "queue",
+        "storage",
+        "to_device",
+        "wait_for",
+    )
+
+    def __init__(
+        self, memory: Memory, host: Array, to_device: bool, queue: Any = None, wait_for: Any = ()
+    ) -> None:
+        self.memory, self.host, self.to_device = memory, host, to_device
+        self.queue, self.wait_for = queue, wait_for
+        self.storage = storage = state_of(memory)
+        self.layout = layout = layout_of(memory)
+        self.form = (
+            "image" if storage.is_image else "contiguous" if layout.contiguous else "strided"
+        )
+        self.kind = _KINDS[self.form][to_device]
+
+    def run(self, mode: int = _WAITED) -> None:
+        """Make the transfer by the quickest route that is safe, and wait for it."""
+        storage, nbytes = self.storage, self.layout.nbytes
+        quirks = storage.context.quirks
+        # Only the driver's own commands have timers, and only they keep a shadow copy in step.
+        is_ours = nbytes and not observers and storage.hazards.shadow is None
+        if not quirks.may_cache_host_memory:
+            if not (is_ours and storage.host_address and self.layout.contiguous):
+                self.by_driver(mode)
+            elif nbytes > ONE_THREAD_LIMIT:
+                self._by_threads(mode)
+            elif storage.exported or self.submit(self.kind, self.host, mode | IN_PLACE) is not None:
+                self.by_driver(mode)
+        elif quirks.is_discrete and nbytes <= BOUNCE_LIMIT and is_ours and not self.to_device:
+            self._by_bounce_buffer(mode)
+        elif not self.may_block():
+            self.by_driver(mode)
+        elif is_ours and self.form == "contiguous" and nbytes >= STAGING_FROM[self.to_device]:
+            self._by_staging(mode)
+        else:
+            self.wait_for_turn(mode)
+            self.by_driver(mode | BLOCKS)
+
+    def may_block(self) -> bool:
+        """Whether the driver would keep the caller, beyond Ctrl-C, until the queue has drained."""
+        context = self.storage.context
+        is_large = context.quirks.is_discrete and self.layout.nbytes > NON_BLOCKING_LIMIT
+        return is_large and not is_pinned(self.host, context)
+
+    def submit(self, kind: CommandType, what: object, mode: int) -> Any:
+        writes, reads = ((self.memory,), ()) if self.to_device else ((), (self.memory,))
+        return submit(kind, what, writes, reads, self.queue, self.wait_for, mode)
+
+    def wait_for_turn(self, mode: int) -> None:
+        """Wait here, where Ctrl-C works, for all that the transfer must follow."""
+        self.submit(CommandType.MARKER, None, mode & ~KEEPS)
+        self.wait_for = ()
+
+    def by_driver(self, mode: int, host: Any = None) -> Any:
+        what = self.host if host is None else host
+        if not self.layout.nbytes:
+            what = None
+        elif self.form != "contiguous":
+            pointer, blocks = ffi.from_buffer(what), bool(mode & BLOCKS)
+            what = self.storage.transfer_steps(self.layout, pointer, self.to_device, blocks)
+        return self.submit(self.kind, what, mode)
+
+    def _by_threads(self, mode: int) -> None:
+        with held(self.memory) as storage:
+            self.wait_for_turn(mode)
+            assert storage.host is not None
+            there = storage.host[self.layout.offset : self.layout.stop]
+            threads.copy(*((there, self.host) if self.to_device else (self.host, there)))
+
+    def _by_staging(self, mode: int) -> None:
+        with held(self.memory) as storage:
+            self.wait_for_turn(mode)
+            queue = choose_queue(storage.context, self.queue)
+            staging.stage(queue, storage.handle, self.layout.offset, self.host, self.to_device)
+
+    def _by_bounce_buffer(self, mode: int) -> None:
+        """A small read is quicker into pinned memory, even with a copy from there."""
+        context, nbytes = self.storage.context, self.layout.nbytes
+        is_direct = nbytes > NON_BLOCKING_LIMIT and is_pinned(self.host, context)
+        if is_direct or (buffer := _take_bounce_buffer(context)) is None:
+            if not is_direct:
+                self.wait_for_turn(mode)
+            self.by_driver(mode)
+            return
+        landing = ffi.buffer(buffer.pointer, nbytes)
+        try:
+            self.by_driver(mode, landing)
+        except BaseException:  # the read may still arrive, and keeps `landing` until it has
+            weakref.finalize(landing, context.bounce_buffers.append, buffer).atexit = False
+            raise
+        with context.lock:
+            state_of(self.memory)  # a release by another thread may have ended the context
+            ffi.memmove(self.host, landing, nbytes)
+        context.bounce_buffers.append(buffer)
+
+
+def _take_bounce_buffer(context: ContextState) -> PinnedBlock | None:
+    with context.lock:
+        if context.bounce_buffers:
+            buffer: PinnedBlock = context.bounce_buffers.pop()
+            return buffer
+        if context.bounce_buffer_count == _MAX_BOUNCE_BUFFERS:
+            return None
+        buffer = context.keep(object(), lambda: PinnedBlock(context, BOUNCE_LIMIT))
+        context.bounce_buffer_count += 1
+        return buffer

@@ -1,0 +1,1 @@
+"""What every OpenCL object has: a wrapper, a shared resource, queries and leak tracking."""

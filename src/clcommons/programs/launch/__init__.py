@@ -1,0 +1,1 @@
+"""Checking a kernel's arguments and work sizes, and launching it."""

@@ -1,1 +1,0 @@
-"""Platforms, devices, contexts, queues and events, and the ownership that they share."""
