@@ -1,144 +1,154 @@
-"""The algorithms beside PyOpenCL with its pool, NumPy or CuPy, and a device copy of the input."""
+"""The algorithms beside PyOpenCL with its pool, and beside NumPy or, on a GPU, CuPy."""
 
 import importlib.util
 
 import numpy as np
 import pyopencl.algorithm
 import pyopencl.array
+import pyopencl.elementwise
 import pyopencl.scan
-import pyopencl.tools
 import pytest
+from timing import Contender, Expected, repeated
 
 import clcommons as cl
 from clcommons import algorithms
 
+PARAMETERS, BODY = "const float *x, const float *y, float *z", "z[i] = 2 * x[i] + y[i] * x[i]"
 
-class Arena:
-    """One length of input, for every contender."""
 
-    def __init__(self, compare, queue, their_queue, exponent, own):
-        self.is_cpu = cl.DeviceType.CPU in queue.device.type
-        self.exponent = exponent or (23 if self.is_cpu else 26)
-        self.compare, self.queue, self.their_queue, self.own = compare, queue, their_queue, own
-        self.pool = pyopencl.tools.MemoryPool(pyopencl.tools.ImmediateAllocator(their_queue))
-        self.library, self.synchronise = np, lambda: None
-        if not self.is_cpu and importlib.util.find_spec("cupy"):
-            self.library = importlib.import_module("cupy")
+class Inputs:
+    """Arrays of one length for every contender, and the comparison of work on them."""
+
+    def __init__(self, size, is_cpu, compare, own, queue, their_queue, their_pool):
+        exponent, self.batch = {
+            "small": (10, 20),
+            "medium": (20, 5),
+            "large": (23, 1) if is_cpu else (26, 4),
+        }[size]
+        self.size, self.length, self._compare, self._own = size, 1 << exponent, compare, own
+        self.queue, self.their_queue, self.their_pool = queue, their_queue, their_pool
+        self.library, self.library_name, self.synchronise = np, "NumPy", lambda: None
+        if not is_cpu and importlib.util.find_spec("cupy"):
+            self.library, self.library_name = importlib.import_module("cupy"), "CuPy"
             self.synchronise = self.library.cuda.runtime.deviceSynchronize
-        self.random = np.random.default_rng(0)
 
-    def inputs(self, dtype):
-        """The same data on the host, and as ours, as PyOpenCL's and as the array library's."""
-        length = 1 << self.exponent
-        is_float = np.dtype(dtype).kind == "f"
-        data = (
-            self.random.random(length, dtype)
-            if is_float
-            else self.random.integers(0, 2**31, length, dtype)
+    def integers(self, low, high, dtype):
+        """Random data. The last element is left at zero, for the turn's number."""
+        data = np.random.default_rng().integers(low, high, self.length, np.int32).astype(dtype)
+        data[-1] = 0
+        return data
+
+    def floats(self):
+        """Only -1, 0 and 1, so that every order of adding them gives exactly the same sum."""
+        return self.integers(-1, 2, np.float32)
+
+    def copies(self, data):
+        """`data` as our buffer, as PyOpenCL's array and as the array library's."""
+        theirs = pyopencl.array.to_device(self.their_queue, data, self.their_pool)
+        return self._own(cl.wrap(data)), theirs, self.library.array(data)
+
+    def compare(self, title, operations, sources, expected, outputs=(None,) * 3):
+        """Each sequence has an item for clcommons, for PyOpenCL and for the array library."""
+        finishes = self.queue.finish, self.their_queue.finish, self.synchronise
+        ours, theirs, other = (
+            Contender(repeated(self.batch, operation, finish), *arrays)
+            for operation, finish, *arrays in zip(
+                operations, finishes, sources, outputs, strict=True
+            )
         )
-        theirs = pyopencl.array.to_device(self.their_queue, data, self.pool)
-        return data, self.own(cl.wrap(data)), theirs, self.library.array(data)
-
-    def run(self, title, x, ours, theirs, library_s, rounds=11):
-        batch, copy = (
-            {10: 20, 20: 5}.get(self.exponent, 1 if self.is_cpu else 4),
-            self.own(x.mimic()),
-        )
-
-        def to_completion(operation, finish):
-            def run():
-                for _ in range(batch):
-                    operation()
-                finish()
-
-            return run
-
-        rivals = {
-            "PyOpenCL": to_completion(theirs, self.their_queue.finish),
-            "NumPy" if self.library is np else "CuPy": to_completion(library_s, self.synchronise),
-            "a copy": to_completion(lambda: copy.copy_from(x), self.queue.finish),
-        }
-        self.compare(
-            f"{title}, 2^{self.exponent}",
-            to_completion(ours, self.queue.finish),
-            rivals,
-            batch,
-            rounds,
+        self._compare(
+            f"{title}, {self.size} array",
+            ours,
+            theirs,
+            {self.library_name: other},
+            expected=expected,
+            batch=self.batch,
+            rounds=3,
         )
 
 
-@pytest.fixture(params=[10, 20, None], ids=["small", "medium", "large"])
-def arena(request, compare, queue, their_queue):
-    with cl.with_release() as own:
-        yield Arena(compare, queue, their_queue, request.param, own)
+@pytest.fixture(params=["small", "medium", "large"])
+def inputs(request, is_cpu, compare, own, queue, their_queue, their_pool):
+    return Inputs(request.param, is_cpu, compare, own, queue, their_queue, their_pool)
 
 
-def test_elementwise(arena):
-    (x, *xs), (y, *ys) = arena.inputs("f4"), arena.inputs("f4")
-    out = arena.own(xs[0].mimic())
-    kernel = algorithms.elementwise(
-        "const float *x, const float *y, float *z", "z[i] = 2 * x[i] + y[i] * x[i]"
+def test_elementwise(inputs):
+    x, y = inputs.floats(), inputs.floats()
+    xs, ys, zs = map(inputs.copies, (x, y, 0 * x))
+    ours, theirs, others = zip(xs, ys, zs, strict=True)
+    kernel = algorithms.elementwise(PARAMETERS, BODY)
+    their_kernel = pyopencl.elementwise.ElementwiseKernel(
+        inputs.their_queue.context, PARAMETERS, BODY
     )
-    arena.run(
-        "`2*x + y*x`",
-        xs[0],
-        lambda: kernel(xs[0], ys[0], out),
-        lambda: 2 * xs[1] + ys[1] * xs[1],
-        lambda: 2 * xs[2] + ys[2] * xs[2],
-    )
-    np.testing.assert_allclose(out.read(), 2 * x + y * x, rtol=1e-6)
+
+    def other_kernel(x, y, z):
+        np.add(2 * x, y * x, out=z)
+
+    if inputs.library is not np:
+        other_kernel = inputs.library.ElementwiseKernel(
+            "float32 x, float32 y", "float32 z", BODY.replace("[i]", ""), "fused"
+        )
+    operations = lambda: kernel(*ours), lambda: their_kernel(*theirs), lambda: other_kernel(*others)
+    expected = Expected(lambda number: 2 * number, array=2 * x + y * x)
+    inputs.compare("`2*x + y*x`", operations, xs, expected, zs)
 
 
-def test_sum(arena):
-    data, ours, theirs, library_s = arena.inputs("f4")
-    arena.run(
-        "sum",
-        ours,
+def plus(total):
+    return Expected(lambda number: float(total) + number)
+
+
+def test_sum(inputs):
+    data = inputs.floats()
+    ours, theirs, other = sources = inputs.copies(data)
+    operations = (
         lambda: algorithms.sum(ours),
         lambda: pyopencl.array.sum(theirs).get(),
-        lambda: float(library_s.sum()),
+        lambda: float(other.sum()),
     )
-    assert algorithms.sum(ours) == pytest.approx(data.sum(dtype=float), rel=1e-6)
+    inputs.compare("Sum", operations, sources, plus(data.sum()))
 
 
-def test_dot(arena):
-    (x, *xs), (y, *ys) = arena.inputs("f4"), arena.inputs("f4")
-    arena.run(
-        "dot",
-        xs[0],
+def test_dot(inputs):
+    x, y = inputs.floats(), inputs.floats()
+    y[-1] = 1
+    xs, ys = inputs.copies(x), inputs.copies(y)
+    operations = (
         lambda: algorithms.dot(xs[0], ys[0]),
         lambda: pyopencl.array.dot(xs[1], ys[1]).get(),
         lambda: float(xs[2].dot(ys[2])),
     )
-    assert algorithms.dot(xs[0], ys[0]) == pytest.approx((x * y).sum(dtype=float), rel=1e-6)
+    inputs.compare("Dot", operations, xs, plus((x * y).sum()))
 
 
-def test_scan(arena):
-    data, ours, theirs, library_s = arena.inputs("u4")
-    out, their_out, library_out = arena.own(ours.mimic()), theirs.copy(), library_s.copy()
+def test_scan(inputs):
+    data = inputs.integers(0, 32, np.uint32)
+    xs, outputs, sums = inputs.copies(data), inputs.copies(0 * data), data.cumsum(dtype="u4")
     their_scan = pyopencl.scan.InclusiveScanKernel(
-        arena.their_queue.context, np.uint32, "a + b", "0"
+        inputs.their_queue.context, np.uint32, "a + b", "0"
     )
-    arena.run(
-        "scan",
-        ours,
-        lambda: algorithms.scan(ours, out=out),
-        lambda: their_scan(theirs, their_out, allocator=arena.pool),
-        lambda: library_s.cumsum(dtype="u4", out=library_out),
+    operations = (
+        lambda: algorithms.scan(xs[0], out=outputs[0]),
+        lambda: their_scan(xs[1], outputs[1], allocator=inputs.their_pool),
+        lambda: xs[2].cumsum(dtype="u4", out=outputs[2]),
     )
-    assert np.array_equal(out.read(), data.cumsum(dtype="u4"))
+    inputs.compare("Scan", operations, xs, plus(sums[-1])._replace(array=sums), outputs)
 
 
-def test_sort(arena):
-    data, ours, theirs, library_s = arena.inputs("u4")
-    keys = arena.own(ours.mimic())
-    their_sort = pyopencl.algorithm.RadixSort(arena.their_queue.context, "uint *x", "x[i]", ["x"])
-    arena.run(
-        "sort",
-        ours,
-        lambda: (keys.copy_from(ours), algorithms.sort(keys)),
-        lambda: their_sort(theirs, key_bits=32, allocator=arena.pool),
-        lambda: arena.library.sort(library_s),
-        rounds=5,
+def test_sort(inputs, own):
+    # Every key is above the turn's number, which must therefore move from last place to first.
+    data = inputs.integers(2**24, 2**31, np.uint32)
+    ours, theirs, other = sources = inputs.copies(data)
+    keys = own(ours.mimic())
+    their_sort = pyopencl.algorithm.RadixSort(inputs.their_queue.context, "uint *x", "x[i]", ["x"])
+
+    def our_sort():
+        keys.copy_from(ours)  # the rivals sort into a new array, and we sort in place
+        algorithms.sort(keys)
+        return keys
+
+    operations = (
+        our_sort,
+        lambda: their_sort(theirs, key_bits=32, allocator=inputs.their_pool)[0][0],
+        lambda: inputs.library.sort(other),
     )
-    assert np.array_equal(keys.read(), np.sort(data))
+    inputs.compare("Sort", operations, sources, Expected(index=0, array=np.sort(data)))

@@ -1,6 +1,10 @@
-"""One launch, to completion, with arguments that change between calls."""
+"""One launch, to completion, with arguments that change between calls.
+
+Each kernel adds to its output, so the check of a turn counts the launches.
+"""
 
 import ctypes
+import functools
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,35 +14,38 @@ import pyopencl
 import pyopencl.array
 import pyopencl.cltypes
 import pytest
+from figures import PLAIN
+from timing import Contender, Expected
 
 import clcommons as cl
 from clcommons.raw import ffi, lib
 
-SIZE, BATCH = 64, 2000
+SIZE, BATCH, SHORT_BATCH = 64, 2000, 200
 SOURCE = f"""
 #define I get_global_id(0)
-kernel void one(global float *out) {{ out[I] = 1; }}
-kernel void four(global const float *x, global const float *y, global float *out, float a) {{
-    out[I] = a * x[I] + y[I];
+kernel void one(global float *out) {{ out[I] += 1; }}
+kernel void four(global float *out, global const float *x, global const float *y, float a) {{
+    out[I] += a * x[I] + y[I];
 }}
 kernel void sixteen(global float *out, {", ".join(f"global const float *x{n}" for n in range(7))},
                     {", ".join(f"float a{n}" for n in range(8))}) {{
-    out[I] = a7 + {" + ".join(f"a{n} * x{n}[I]" for n in range(7))};
+    out[I] += a7 + {" + ".join(f"a{n} * x{n}[I]" for n in range(7))};
 }}
 kernel void spin(global uint *state, int rounds) {{
-    uint x = *state;
+    uint x = state[0];
     while (rounds--) x = (x ^ x >> 7) * 1664525u + 1013904223u;
-    *state = x;
+    state[0] = x;
+    state[1] += 1;
 }}
-kernel void vector(global float *out, float4 v) {{ out[I] = v.x + v.w; }}
+kernel void vector(global float *out, float4 v) {{ out[I] += v.x + v.w; }}
 kernel void tiled(global float *out, local float *tile, float a) {{
     tile[get_local_id(0)] = a;
     barrier(CLK_LOCAL_MEM_FENCE);
-    out[I] = tile[0];
+    out[I] += tile[0];
 }}
 """
-LAST = BATCH - 1
 F32 = np.float32
+FOUR_DTYPES = [None, None, None, F32]
 
 
 @pytest.fixture(scope="module")
@@ -51,120 +58,147 @@ def program(queue):
 def their_kernel(their_queue):
     program = pyopencl.Program(their_queue.context, SOURCE).build()
 
-    def make(name, scalars=None):
+    def make(name, dtypes=None):
         kernel = pyopencl.Kernel(program, name)
-        if scalars:
-            kernel.set_scalar_arg_dtypes(scalars)
+        if dtypes:
+            kernel.set_scalar_arg_dtypes(dtypes)
         return kernel
 
     return make
 
 
+def launches(buffers, count, batch):
+    """The arguments of a batch: one of two sets of `count` buffers, and the launch's position."""
+    sets = buffers[:count], buffers[count : 2 * count]
+    return [(*sets[position % 2], float(position)) for position in range(batch)]
+
+
+def adding(added, batch=BATCH):
+    """What the first set's output must hold, if a launch with the scalar `a` adds `added(a)`."""
+    total = sum(map(added, range(0, batch, 2)))
+    return Expected(lambda number: number + total)
+
+
 @pytest.fixture
-def buffers(queue):
-    with cl.with_release([cl.wrap(np.ones(SIZE, F32)) for _ in range(16)]) as buffers:
-        yield buffers
+def ours(own):
+    """Makes a contender that calls `run` with the arguments of a batch."""
+
+    def contender(run, count=3, batch=BATCH, arguments=lambda *given: given):
+        buffers = [own(cl.wrap(np.ones(SIZE, F32))) for _ in range(2 * count)]
+        work = [arguments(*given) for given in launches(buffers, count, batch)]
+        return Contender(lambda _number: run(work), buffers[0], buffers[0])
+
+    return contender
 
 
 @pytest.fixture
 def theirs(their_queue):
-    return [pyopencl.array.to_device(their_queue, np.ones(SIZE, F32)).data for _ in range(16)]
+    """The same as `ours`, with PyOpenCL's buffers."""
 
+    def contender(run, count=3, batch=BATCH, arguments=lambda *given: given):
+        arrays = [
+            pyopencl.array.to_device(their_queue, np.ones(SIZE, F32)) for _ in range(2 * count)
+        ]
+        work = [arguments(*given) for given in launches([a.data for a in arrays], count, batch)]
+        return Contender(lambda _number: run(work), arrays[0], arrays[0])
 
-def turns(buffers, count):
-    """A batch's scalars, each with one of two sets of `count` buffers."""
-    sets = buffers[:count], buffers[count : 2 * count]
-    return [(*sets[turn % 2], float(turn)) for turn in range(BATCH)]
+    return contender
 
 
 @pytest.fixture
-def bare_c(tmp_path, queue, program, buffers):
+def bare_c(tmp_path, own, program, ours):
     library = tmp_path / "floor.so"
     source = Path(__file__).with_name("floor.c")
     subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
     launch_all = ctypes.CDLL(library).launch_all
-    table = lib.clc_table
-    calls = [table.clSetKernelArg, table.clEnqueueNDRangeKernel, table.clFinish]
-    with cl.with_release() as own:
-        addresses = [int(ffi.cast("uintptr_t", call)) for call in calls]
-        addresses += [own(cl.Queue()).int_ptr, own(cl.Kernel(program, "four")).int_ptr]
-        handles = (ctypes.c_void_p * 6)(*(own(cl.wrap(b.read())).int_ptr for b in buffers[:6]))
+    calls = ["clSetKernelArg", "clEnqueueNDRangeKernel", "clFinish"]
+    addresses = [int(ffi.cast("uintptr_t", ffi.addressof(lib, call))) for call in calls]
+    addresses += [own(cl.Queue()).int_ptr, own(cl.Kernel(program, "four")).int_ptr]
 
-        def run():
-            assert not launch_all(
-                *map(ctypes.c_void_p, addresses), handles, ctypes.c_size_t(SIZE), BATCH
-            )
+    def run(work):
+        handles = (ctypes.c_void_p * 6)(*work[0], *work[1])
+        pointers = map(ctypes.c_void_p, addresses)
+        assert not launch_all(*pointers, handles, ctypes.c_size_t(SIZE), BATCH)
 
-        yield run
+    return ours(run, batch=2, arguments=lambda *given: [x.int_ptr for x in given[:3]])
 
 
-def four_arguments(kernel, queue, work):
-    for x, y, out, a in work:
-        kernel(SIZE, x, y, out, a)
-    queue.finish()
+def four_arguments(kernel, queue):
+    def run(work):
+        for out, x, y, a in work:
+            kernel(SIZE, out, x, y, a)
+        queue.finish()
+
+    return run
 
 
-def their_four_arguments(kernel, queue, work, typed=False):
-    for x, y, out, a in work:
-        kernel(queue, (SIZE,), None, x, y, out, F32(a) if typed else a)
-    queue.finish()
+def their_four_arguments(kernel, queue, is_plain=False):
+    def run(work):
+        for out, x, y, a in work:
+            kernel(queue, (SIZE,), None, out, x, y, F32(a) if is_plain else a)
+        queue.finish()
+
+    return run
 
 
-def test_three_buffers_and_a_scalar(
-    compare, queue, their_queue, program, their_kernel, buffers, theirs, bare_c
-):
-    ours, work = turns(buffers, 3), turns(theirs, 3)
-    plain, tuned = their_kernel("four"), their_kernel("four", [None, None, None, F32])
-    rivals = {
-        "PyOpenCL": lambda: their_four_arguments(plain, their_queue, work, True),
-        "tuned": lambda: their_four_arguments(tuned, their_queue, work),
-        "bare C": bare_c,
-    }
-    kernel = program["four"]
-    compare("Launch, 4 arguments", lambda: four_arguments(kernel, queue, ours), rivals, BATCH, 41)
-    assert (buffers[5].read() == LAST + 1).all()
+@pytest.fixture
+def tuned(their_kernel, their_queue):
+    return their_four_arguments(their_kernel("four", FOUR_DTYPES), their_queue)
 
 
-def test_one_argument(compare, queue, their_queue, program, their_kernel, buffers, theirs):
-    kernel, rival, work, their_work = (
-        program["one"],
-        their_kernel("one"),
-        turns(buffers, 1),
-        turns(theirs, 1),
+@pytest.fixture
+def plain(their_kernel, their_queue):
+    return their_four_arguments(their_kernel("four"), their_queue, is_plain=True)
+
+
+@pytest.mark.small
+def test_four_arguments(compare, queue, program, ours, theirs, tuned, plain, bare_c):
+    compare(
+        "Launch, 4 arguments",
+        ours(four_arguments(program["four"], queue)),
+        theirs(tuned),
+        {PLAIN: theirs(plain), "bare C": bare_c},
+        expected=adding(lambda a: a + 1),
+        batch=BATCH,
+        rounds=21,
     )
 
-    def ours():
+
+def test_one_argument(compare, queue, their_queue, program, their_kernel, ours, theirs):
+    kernel, rival = program["one"], their_kernel("one", [None])
+
+    def run(work):
         for out, _ in work:
             kernel(SIZE, out)
         queue.finish()
 
-    def pyopencl_s():
-        for out, _ in their_work:
+    def their_run(work):
+        for out, _ in work:
             rival(their_queue, (SIZE,), None, out)
         their_queue.finish()
 
-    buffers[0].fill(0)
-    compare("Launch, 1 argument", ours, {"PyOpenCL": pyopencl_s}, BATCH)
-    assert (buffers[0].read() == 1).all()
+    contenders = ours(run, 1), theirs(their_run, 1)
+    compare("Launch, 1 argument", *contenders, expected=adding(lambda _: 1), batch=BATCH)
 
 
 CASES = {
-    # Our arguments, PyOpenCL's as its docs have them, its scalar dtypes, and the last result.
+    # The kernel, its number of buffers, our arguments, PyOpenCL's as its docs have them, its
+    # dtypes, and what one launch adds.
     "16 arguments": (
         "sixteen",
         8,
         lambda *a: (*a[:-1], *(a[-1] + n for n in range(8))),
         lambda *a: (*a[:-1], *(F32(a[-1] + n) for n in range(8))),
         [None] * 8 + [F32] * 8,
-        8 * LAST + 28,
+        lambda a: 8 * a + 28,
     ),
     "a float4": (
         "vector",
         1,
         lambda out, a: (out, (a, 0.0, 0.0, 1.0)),
         lambda out, a: (out, pyopencl.cltypes.make_float4(a, 0, 0, 1)),
-        None,
-        LAST + 1,
+        [None, pyopencl.cltypes.float4],
+        lambda a: a + 1,
     ),
     "local memory": (
         "tiled",
@@ -172,123 +206,139 @@ CASES = {
         lambda out, a: (out, cl.Local(16, F32), a),
         lambda out, a: (out, pyopencl.LocalMemory(64), F32(a)),
         [None, None, F32],
-        LAST,
+        lambda a: a,
     ),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_other_arguments(compare, queue, their_queue, program, their_kernel, buffers, theirs, case):
-    name, count, arguments, their_arguments, scalars, expected = CASES[case]
-    kernel, work = program[name], [arguments(*turn) for turn in turns(buffers, count)]
-    typed = [their_arguments(*turn) for turn in turns(theirs, count)]
-    plain = [[float(a) if isinstance(a, F32) else a for a in turn] for turn in typed]
+def test_other_arguments(compare, queue, their_queue, program, their_kernel, ours, theirs, case):
+    name, count, arguments, plain_arguments, dtypes, added = CASES[case]
+    kernel = program[name]
 
-    def ours():
-        for turn in work:
-            kernel(SIZE, *turn, local_size=16)
+    def run(work):
+        for given in work:
+            kernel(SIZE, *given, local_size=16)
         queue.finish()
 
-    def rival(kernel, work):
-        def run():
-            for turn in work:
-                kernel(their_queue, (SIZE,), (16,), *turn)
-            their_queue.finish()
+    def their_run(kernel, work):
+        for given in work:
+            kernel(their_queue, (SIZE,), (16,), *given)
+        their_queue.finish()
 
-        return run
+    def tuned_arguments(*given):
+        return [float(a) if isinstance(a, F32) else a for a in plain_arguments(*given)]
 
-    rivals = {"PyOpenCL": rival(their_kernel(name), typed)}
-    if scalars:
-        rivals["tuned"] = rival(their_kernel(name, scalars), plain)
-    compare(f"Launch, {case}", ours, rivals, BATCH)
-    assert (buffers[count].read() == expected).all()
+    def rival(kernel, arguments):
+        return theirs(functools.partial(their_run, kernel), count, arguments=arguments)
 
-
-def test_with_an_event(compare, queue, their_queue, program, their_kernel, buffers, theirs):
-    kernel, work, their_work = program["four"], turns(buffers, 3), turns(theirs, 3)
-    plain, tuned = their_kernel("four"), their_kernel("four", [None, None, None, F32])
-    rivals = {
-        "PyOpenCL": lambda: their_four_arguments(plain, their_queue, their_work, True),
-        "tuned": lambda: their_four_arguments(tuned, their_queue, their_work),
-    }
     compare(
-        "Launch with an event", lambda: four_arguments(kernel.enqueue, queue, work), rivals, BATCH
+        f"Launch, {case}",
+        ours(run, count, arguments=arguments),
+        rival(their_kernel(name, dtypes), tuned_arguments),
+        {PLAIN: rival(their_kernel(name), plain_arguments)},
+        expected=adding(added),
+        batch=BATCH,
     )
-    assert (buffers[5].read() == LAST + 1).all()
 
 
-@pytest.mark.parametrize("order", ["in-order", "out-of-order"])
-def test_chained_by_events(compare, their_queue, program, their_kernel, buffers, theirs, order):
-    kernel, work, their_work = program["four"], turns(buffers, 3)[:200], turns(theirs, 3)[:200]
-    plain, tuned = their_kernel("four"), their_kernel("four", [None, None, None, F32])
+def test_with_an_event(compare, queue, program, ours, theirs, tuned, plain):
+    compare(
+        "Launch with an event",
+        ours(four_arguments(program["four"].enqueue, queue)),
+        theirs(tuned),
+        {PLAIN: theirs(plain)},
+        expected=adding(lambda a: a + 1),
+        batch=BATCH,
+    )
 
-    def ours():
+
+@pytest.mark.parametrize(
+    "order", [pytest.param("in-order", marks=pytest.mark.small), "out-of-order"]
+)
+def test_after_an_event(compare, own, their_queue, program, their_kernel, ours, theirs, order):
+    kernel, queue = program["four"], own(cl.Queue(out_of_order=order == "out-of-order"))
+    their_queue = pyopencl.CommandQueue(their_queue.context, properties=queue.properties)
+
+    def run(work):
         events = []
-        for x, y, out, a in work:
-            events = [kernel.enqueue(SIZE, x, y, out, a, queue=queue, wait_for=events)]
+        for out, x, y, a in work:
+            events = [kernel.enqueue(SIZE, out, x, y, a, queue=queue, wait_for=events)]
         events[0].wait()
 
-    def rival(kernel, scalar):
-        events = []
-        for x, y, out, a in their_work:
-            events = [kernel(their_queue, (SIZE,), None, x, y, out, scalar(a), wait_for=events)]
-        events[0].wait()
+    def rival(kernel, is_plain=False):
+        def run(work):
+            events = []
+            for out, x, y, a in work:
+                scalar = F32(a) if is_plain else a
+                events = [kernel(their_queue, (SIZE,), None, out, x, y, scalar, wait_for=events)]
+            events[0].wait()
 
-    with cl.Queue(out_of_order=order == "out-of-order") as queue:
-        their_queue = pyopencl.CommandQueue(their_queue.context, properties=queue.properties)
-        rivals = {"PyOpenCL": lambda: rival(plain, F32), "tuned": lambda: rival(tuned, float)}
-        compare(f"Launch after an event, {order}", ours, rivals, 200)
-    assert (buffers[5].read() == 200).all()
+        return theirs(run, batch=SHORT_BATCH)
+
+    compare(
+        f"Launch after an event, {order}",
+        ours(run, batch=SHORT_BATCH),
+        rival(their_kernel("four", FOUR_DTYPES)),
+        {PLAIN: rival(their_kernel("four"), is_plain=True)},
+        expected=adding(lambda a: a + 1, SHORT_BATCH),
+        batch=SHORT_BATCH,
+    )
 
 
-def test_four_threads(compare, queue, their_queue, program, their_kernel, buffers, theirs):
-    kernel, work, their_work = program["four"], turns(buffers, 3), turns(theirs, 3)
-    plain = [their_kernel("four") for _ in range(4)]  # its kernels cannot be shared
-    tuned = [their_kernel("four", [None, None, None, F32]) for _ in range(4)]
-    with ThreadPoolExecutor(4) as pool:
+def test_four_threads(compare, queue, their_queue, program, their_kernel, ours, theirs):
+    def on_threads(make_run):
+        runs = [make_run() for _ in range(4)]  # PyOpenCL's kernels cannot be shared by threads
+        return lambda work: list(executor.map(lambda run: run(work), runs))
 
-        def on_each(run, kernels, *arguments):
-            return lambda: list(pool.map(lambda kernel: run(kernel, *arguments), kernels))
+    def rival(dtypes):
+        return theirs(
+            on_threads(
+                lambda: their_four_arguments(their_kernel("four", dtypes), their_queue, not dtypes)
+            )
+        )
 
-        rivals = {
-            "PyOpenCL": on_each(their_four_arguments, plain, their_queue, their_work, True),
-            "tuned": on_each(their_four_arguments, tuned, their_queue, their_work),
-        }
+    with ThreadPoolExecutor(4) as executor:
         compare(
             "Launch, 4 threads",
-            on_each(four_arguments, [kernel] * 4, queue, work),
-            rivals,
-            4 * BATCH,
-            11,
+            ours(on_threads(lambda: four_arguments(program["four"], queue))),
+            rival(FOUR_DTYPES),
+            {PLAIN: rival(None)},
+            expected=adding(lambda a: 4 * (a + 1)),
+            batch=4 * BATCH,
         )
-    assert (buffers[5].read() == LAST + 1).all()
 
 
-def test_and_wait(compare, queue, their_queue, program, their_kernel, buffers, theirs):
-    kernel, tuned = program["four"], their_kernel("four", [None, None, None, F32])
-    work, their_work = turns(buffers, 3)[:200], turns(theirs, 3)[:200]
+def test_and_finish(compare, queue, program, ours, theirs, tuned):
+    def one_by_one(run):
+        return lambda work: [run([given]) for given in work]
+
     compare(
         "Launch and finish",
-        lambda: [four_arguments(kernel, queue, [turn]) for turn in work],
-        {
-            "tuned": lambda: [
-                their_four_arguments(tuned, their_queue, [turn]) for turn in their_work
-            ]
-        },
-        200,
+        ours(one_by_one(four_arguments(program["four"], queue)), batch=SHORT_BATCH),
+        theirs(one_by_one(tuned), batch=SHORT_BATCH),
+        expected=adding(lambda a: a + 1, SHORT_BATCH),
+        batch=SHORT_BATCH,
     )
-    assert (buffers[5].read() == 200).all()
 
 
-def test_and_wait_long(compare, queue, their_queue, program, their_kernel):
+def test_long_and_finish(compare, own, queue, their_queue, program, their_kernel, is_cpu):
     """Long enough that a wait goes to sleep, and must be woken in time."""
-    rounds = 10**7 if cl.DeviceType.CPU in queue.device.type else 2 * 10**6
-    tuned = their_kernel("spin", [None, np.int32])
-    theirs = pyopencl.array.zeros(their_queue, 1, np.uint32)
-    with cl.wrap([0], np.uint32) as state:
-        compare(
-            "Launch a long kernel and finish",
-            lambda: (program["spin"](1, state, rounds), queue.finish()),
-            {"tuned": lambda: tuned(their_queue, (1,), None, theirs.data, rounds).wait()},
-        )
-        assert state.read() == theirs.get()
+    rounds = 10**7 if is_cpu else 2 * 10**6
+    spin, their_spin = program["spin"], their_kernel("spin", [None, np.int32])
+    x = own(cl.wrap([0, 0], np.uint32))
+    their_x = pyopencl.array.to_device(their_queue, x.read())
+
+    def run(_number):
+        spin(1, x, rounds)
+        queue.finish()
+
+    def their_run(_number):
+        their_spin(their_queue, (1,), None, their_x.data, rounds).wait()
+
+    compare(
+        "Launch a long kernel and finish",
+        Contender(run, x, x),
+        Contender(their_run, their_x, their_x),
+        expected=Expected(lambda number: number + 1),
+    )
