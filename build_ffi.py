@@ -97,8 +97,8 @@ def make_builder() -> FFI:
     (ROOT / GENERATED / "commands.inc").write_text("".join(table_row(*row) for row in core))
 
     typedefs = dict.fromkeys(" ".join(t.split()) for t in re.findall(r"typedef [^;{]+;", khronos))
-    constants = dict.fromkeys(re.findall(r"#define (CLC?_\w+)[ \t]+\S", khronos + own))
-    del constants["CL_TARGET_OPENCL_VERSION"]
+    constants = dict.fromkeys(re.findall(r"#define (CL_\w+)[ \t]+\S", khronos))
+    constants |= dict.fromkeys(re.findall(r"(CLC_\w+) =", own))
     ffi = FFI()
     ffi.cdef(TYPES.format(typedefs="\n".join(typedefs)))
     ffi.cdef("\n".join(f"#define {name} ..." for name in constants))
@@ -111,14 +111,16 @@ def make_builder() -> FFI:
     flags = [] if os.name == "nt" else ["-fvisibility=hidden"]
     if sys.platform == "linux":
         flags.append("-fno-plt")  # a launch is mostly small calls into Python
+    versions = ("1_1", "1_2", "2_0", "2_1", "2_2")
+    macros = [(f"CL_USE_DEPRECATED_OPENCL_{version}_APIS", "1") for version in versions]
     free_threaded = sysconfig.get_config_var("Py_GIL_DISABLED")
     ffi.set_source(
         "clcommons._native",
-        "#include <CL/clcommons.h>\n#include <CL/clcommons_gil.h>",
+        "#include <CL/clcommons.h>",
         sources=[f"src/clcommons/raw/{c.name}" for c in sorted(ROOT.glob("src/clcommons/raw/*.c"))],
         include_dirs=["include", str(GENERATED), str(include_dir)],
         # For a free-threaded Python, CFFI itself asks for abi3t where that exists.
-        define_macros=[] if free_threaded else [("Py_LIMITED_API", "0x030C0000")],
+        define_macros=macros if free_threaded else [*macros, ("Py_LIMITED_API", "0x030C0000")],
         py_limited_api=not free_threaded or sys.version_info >= (3, 15),
         extra_compile_args=flags,
     )

@@ -1,12 +1,14 @@
 """All of cl.h is bound: its commands, its constants and its errors."""
 
+import ast
 import enum
+import graphlib
 import pickle
 import re
 from pathlib import Path
 
 import pytest
-from support import build_script, ints
+from support import ROOT, build_script, ints
 
 import clcommons as cl
 from clcommons.objects.query import Queryable
@@ -78,3 +80,23 @@ def test_raw_calls_work_on_extracted_handles(queue):
         arguments = (cl.extract(queue), cl.extract(x), True, 0, 8, out, 0, ffi.NULL, ffi.NULL)
         cl.raw.check(lib.clEnqueueReadBuffer(*arguments))
         assert list(out) == [4, 5]
+
+
+def test_no_modules_import_each_other():
+    """Imports inside functions and under `TYPE_CHECKING` count too."""
+    files = {
+        ".".join(path.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): path
+        for path in (ROOT / "src").rglob("*.py")
+    }
+    graph = {module: set() for module in files}
+    for module, path in files.items():
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                parts = [f"{node.module}.{alias.name}" for alias in node.names]
+                graph[module] |= {part if part in files else node.module for part in parts}
+            elif isinstance(node, ast.Import):
+                graph[module] |= {alias.name for alias in node.names}
+    assert "clcommons.raw.loader" in graph["clcommons.raw"]
+    graphlib.TopologicalSorter(graph).prepare()

@@ -3,20 +3,13 @@
 #define CLCOMMONS_H
 
 #define CL_TARGET_OPENCL_VERSION 300
-#define CL_USE_DEPRECATED_OPENCL_1_0_APIS
-#define CL_USE_DEPRECATED_OPENCL_1_1_APIS
-#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
-#define CL_USE_DEPRECATED_OPENCL_2_0_APIS
-#define CL_USE_DEPRECATED_OPENCL_2_1_APIS
-#define CL_USE_DEPRECATED_OPENCL_2_2_APIS
+#define CL_USE_DEPRECATED_OPENCL_1_0_APIS /* cl.h leaves out a command without this */
 #include <CL/cl.h>
 
 /* table.c: every core command, forwarded through a table that Python fills at first use. */
 
 /* Statuses of calls that never reached a driver. */
-#define CLC_NO_DRIVER -9001
-#define CLC_NO_ENTRY_POINT -9002
-#define CLC_FORKED -9003
+enum { CLC_NO_DRIVER = -9001, CLC_NO_ENTRY_POINT = -9002, CLC_FORKED = -9003 };
 
 struct clc_table {
 #define COMMAND(kind, result, name, parameters, arguments) void *name;
@@ -32,18 +25,10 @@ extern int clc_forked; /* in a child of a process that had loaded a driver */
 extern int clc_add_core_functions(void);
 
 /* The bits of a command's mode, which execution/modes.py explains. */
-#define CLC_FOLLOWS 1
-#define CLC_FENCES 2
-#define CLC_PLAIN 3
-#define CLC_EVENT 4
-#define CLC_HELD 8
-#define CLC_WAITS 16
-#define CLC_KEEPS 32
-#define CLC_BLOCKS 64
-#define CLC_INHERITED 128
-#define CLC_IN_PLACE 256
+enum { CLC_FOLLOWS = 1, CLC_FENCES = 2, CLC_PLAIN = 3, CLC_EVENT = 4, CLC_HELD = 8, CLC_WAITS = 16,
+       CLC_KEEPS = 32, CLC_BLOCKS = 64, CLC_INHERITED = 128, CLC_IN_PLACE = 256, CLC_IF_IDLE = 512 };
 /* NVIDIA's driver blocks in a larger transfer of ordinary memory until the queue has drained. */
-#define CLC_NON_BLOCKING_LIMIT 32768
+enum { CLC_NON_BLOCKING_LIMIT = 32768 };
 
 /* notify.c: drivers' callbacks never run Python. They leave a non-zero token to be collected. */
 extern cl_int clc_notify_on_completion(uintptr_t event, uintptr_t token);

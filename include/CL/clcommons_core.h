@@ -33,18 +33,15 @@
     X(HazardTracker, writes) X(Use, inherited) X(Use, position) X(Use, start) X(Use, stop)         \
     X(Plan, default_local) X(Plan, kernel) X(Plan, local_budget) X(Plan, local_for_global)         \
     X(Plan, local_sizes) X(Plan, rules) X(Local, item) X(Local, nbytes) X(Rule, dtypes)            \
-    X(Storage, host_address)                                                                       \
-    X(Rule, form) X(Rule, last) X(Rule, numbers) X(Rule, parameter_type) X(Rule, writes)
-#define NAMES(X)                                                                                   \
-    X(dtype) X(local_size) X(offset) X(queue) X(wait_for) X(prune) X(retire) X(retain_reference)   \
-    X(release_reference)
+    X(Rule, form) X(Rule, last) X(Rule, numbers) X(Rule, parameter_type) X(Rule, writes)       \
+    X(Storage, host_address)
+#define NAMES(X) X(dtype) X(local_size) X(offset) X(queue) X(wait_for) X(prune) X(retire) \
+    X(retain_reference) X(release_reference)
 
 #define DECLARE_OBJECT(name) PyObject *name;
 #define DECLARE_NAME(name) PyObject *name##_name;
 #define DECLARE_OFFSET(class, name) Py_ssize_t class##_##name;
-extern struct python {
-    FIELDS(DECLARE_OFFSET) OBJECTS(DECLARE_OBJECT) NAMES(DECLARE_NAME)
-} python;
+extern struct python { FIELDS(DECLARE_OFFSET) OBJECTS(DECLARE_OBJECT) NAMES(DECLARE_NAME) } python;
 
 /* A field is borrowed, and NULL if it was never set. */
 #define FIELD(object, class, name) (*(PyObject **)((char *)(object) + python.class##_##name))
@@ -55,6 +52,7 @@ extern struct python {
 #define IS_A(object, class) PyObject_TypeCheck(object, (PyTypeObject *)python.class)
 #define CALL(function, ...) PyObject_CallFunctionObjArgs(function, __VA_ARGS__, NULL)
 #define CALL_METHOD(object, name) PyObject_CallMethodObjArgs(object, python.name##_name, NULL)
+#define LOOK_UP PyDict_GetItemWithError /* no key that it is given can raise */
 #define FUNCTION(function) (PyCFunction)(void (*)(void)) function
 
 static inline void replace(PyObject **field, PyObject *value) {
@@ -78,10 +76,7 @@ static inline PyObject *live_resource(PyObject *object) {
     return is_live ? FIELD(object, Handle, _resource) : NULL;
 }
 
-struct access {
-    PyObject *storage, *start, *stop;
-    int writes;
-};
+struct access { PyObject *storage, *start, *stop; int writes; };
 /* `waits` is a tuple of EventStates or NULL. A launch supplies `enqueue` in place of `what`. */
 struct command {
     PyObject *queue, *kind, *what, *waits;

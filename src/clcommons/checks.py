@@ -38,6 +38,12 @@ def to_sizes(value: object, what: str, least: int = 0) -> tuple[int, ...]:
     """An integer or a sequence of them, as a tuple."""
     if type(value) is int and value >= least:
         return (value,)
+    if type(value) is tuple:
+        for size in value:
+            if type(size) is not int or size < least:
+                break
+        else:
+            return value
     if isinstance(value, (tuple, list)) or (isinstance(value, np.ndarray) and value.ndim):
         return tuple([to_size(size, what, least) for size in value])
     return (to_size(value, what, least),)

@@ -12,6 +12,7 @@ type DType = np.dtype[Any]
 
 # Booleans, integers, floats and complex numbers each fit the kinds after them.
 _RANKS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_PYTHON_NUMBERS = (int, float)
 _PACKERS = {np.dtype(code): struct.Struct(f"={code}").pack for code in "bBhHiIqQfd"}
 
 
@@ -152,7 +153,7 @@ def _to_records(array: Array, dtype: DType, what: str) -> Array:
 
 def item_bytes(value: object, dtype: DType, what: str) -> bytes:
     """The bytes of `value` as one item of `dtype`."""
-    if type(value) in (int, float) and (pack := _PACKERS.get(dtype)):
+    if type(value) in _PYTHON_NUMBERS and (pack := _PACKERS.get(dtype)):
         try:
             return pack(value)
         except (struct.error, OverflowError):

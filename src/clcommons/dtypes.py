@@ -93,6 +93,12 @@ def _identifier(name: str, what: str) -> str:
 def c_name(dtype: DTypeLike) -> str:
     """The OpenCL C name of a dtype. Booleans are `uchar`, and complex numbers are 2-vectors.
 
+    Args:
+        dtype: A scalar or vector type, or what `struct` made.
+
+    Raises:
+        TypeError: OpenCL C has no such type.
+
     Examples:
         >>> cl.dtypes.c_name(np.uint32)
         'uint'
@@ -109,10 +115,19 @@ def c_name(dtype: DTypeLike) -> str:
 def struct(
     name: str, fields: Mapping[str, DTypeLike] | Iterable[tuple[Any, ...]], *, packed: bool = False
 ) -> DType:
-    """A record in OpenCL C's layout, or with `packed=True` without any padding.
+    """A record in OpenCL C's layout.
 
     A field is `(name, type)` or `(name, type, shape)`, and a dict of names to types works too. A
     type is a dtype or an OpenCL C name, so `"float"` has 32 bits.
+
+    Args:
+        name: Its name in C.
+        fields: A mapping or pairs of names and types. A type is a dtype or an OpenCL C name.
+        packed: Leave out all padding.
+
+    Raises:
+        ValueError: A name is not a C identifier.
+        TypeError: OpenCL C has no type for a field.
 
     Examples:
         >>> particle = cl.dtypes.struct("particle", [("mass", "float"), ("position", "float3")])
@@ -137,6 +152,9 @@ def struct(
 def packed(*types: DTypeLike) -> DType:
     """A record without padding whose fields are `f0`, `f1` and so on.
 
+    Args:
+        types: The type of each field: a dtype or an OpenCL C name.
+
     Examples:
         >>> cl.dtypes.packed("char", "float").itemsize
         5
@@ -147,6 +165,9 @@ def packed(*types: DTypeLike) -> DType:
 
 def declaration(dtype: DTypeLike) -> str:
     """The C text that declares a struct, after the structs in it. It may be repeated safely.
+
+    Args:
+        dtype: What `struct` made. For any other type the text is empty.
 
     Examples:
         >>> print(cl.dtypes.declaration(cl.dtypes.struct("pair", {"key": "uint", "size": "float"})))
@@ -179,6 +200,10 @@ def declaration(dtype: DTypeLike) -> str:
 def to_bytes(values: object, dtype: DTypeLike) -> bytes:
     """`values` as the device would hold them. Flat input fills records field by field.
 
+    Args:
+        values: Numbers or records.
+        dtype: What they convert to, if that keeps their meaning.
+
     Examples:
         >>> cl.dtypes.to_bytes([1, 2, 3, 4], cl.dtypes.packed("uchar", "ushort")).hex()
         '010200030400'
@@ -187,5 +212,10 @@ def to_bytes(values: object, dtype: DTypeLike) -> bytes:
 
 
 def from_bytes(data: bytes | bytearray | memoryview, dtype: DTypeLike) -> Array:
-    """A new array of the items that `data` holds."""
+    """A new array of the items that `data` holds.
+
+    Args:
+        data: A whole number of items.
+        dtype: Their type.
+    """
     return convert(bytearray(memoryview(data)), _resolve(dtype), "data")

@@ -17,6 +17,9 @@ def release(value: object) -> None:
     Items go last to first, and plain values are ignored. A failure does not stop the rest: one
     error is raised as it is, several as an `ExceptionGroup`. Collections may nest 100 deep.
 
+    Args:
+        value: A `Releasable`, a collection, or anything else.
+
     Examples:
         >>> x, y = cl.Buffer(4), cl.Buffer(4)
         >>> cl.release([x, {"y": y}, None])
@@ -90,6 +93,9 @@ def with_release(*resources: Any) -> ReleaseScope[Any]:  # type: ignore[misc]
     It yields the one resource, a tuple of several, or for none a function that adopts one at a
     time, so that a later constructor may use an earlier result, or fail without leaking it.
 
+    Args:
+        resources: Anything that `release` takes.
+
     Examples:
         >>> with cl.with_release() as own:
         ...     x = own(cl.wrap([1, 2, 3]))
@@ -108,6 +114,9 @@ def let_release[T](resource: T, /) -> ReleaseScope[T]: ...
 def let_release[T, *Rest](first: T, /, *rest: *Rest) -> ReleaseScope[tuple[T, *Rest]]: ...
 def let_release(*resources: Any) -> ReleaseScope[Any]:  # type: ignore[misc]
     """Like `with_release`, but it releases only when the body raises. It suits constructors.
+
+    Args:
+        resources: Anything that `release` takes.
 
     Examples:
         >>> def zeros(count):

@@ -68,6 +68,13 @@ def info(value: Info, key: str) -> Any: ...
 def info(value: Info, key: str | None = None) -> Any:
     """All that `value` can answer as a dict, or the one answer to `key`.
 
+    Args:
+        value: Any object that speaks `Info`.
+        key: The one answer that is wanted.
+
+    Raises:
+        TypeError: `value` has no `info` method.
+
     Examples:
         >>> cl.info(cl.current_device(), "max_work_item_dimensions")
         3
@@ -77,13 +84,26 @@ def info(value: Info, key: str | None = None) -> Any:
 
 
 def mmap[T](value: Mappable[T], flags: str = "rw") -> T:
-    """Map `value` into host memory."""
+    """Map `value` into host memory.
+
+    Args:
+        value: Any object that speaks `Mappable`.
+        flags: `"r"`, `"w"` or `"rw"`.
+
+    Returns:
+        The mapping, for `unmap`.
+    """
     mapped: T = _method(value, "mmap", "Mappable")(flags)
     return mapped
 
 
 def unmap[T](value: Mappable[T], mapped: T) -> None:
-    """End a mapping that `mmap` made."""
+    """End a mapping that `mmap` made.
+
+    Args:
+        value: What was mapped.
+        mapped: What `mmap` gave.
+    """
     _method(value, "unmap", "Mappable")(mapped)
 
 

@@ -1,4 +1,4 @@
-"""Parallel building blocks on typed buffers. They use the public API of clcommons and no more.
+"""Parallel building blocks on typed buffers.
 
 Results follow NumPy, and are the same bits on every run. Each takes `queue=`, works on slices,
 and keeps program order as a plain verb does.

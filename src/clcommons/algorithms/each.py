@@ -1,8 +1,8 @@
 """Kernels from one statement."""
 
-from clcommons import Queue
 from clcommons.algorithms import parameters as lists
 from clcommons.algorithms.job import Job, versioned
+from clcommons.execution.wrappers import Queue
 
 
 class Elementwise:

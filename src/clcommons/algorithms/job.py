@@ -6,17 +6,13 @@ import os
 import re
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from clcommons import (
-    Buffer,
-    DeviceType,
-    Kernel,
-    MemFlags,
-    Program,
-    Queue,
-    UnsupportedError,
-    with_release,
-)
 from clcommons.checks import kind_of
+from clcommons.enums import DeviceType, MemFlags
+from clcommons.errors import UnsupportedError
+from clcommons.execution.wrappers import Queue
+from clcommons.lifetime import with_release
+from clcommons.memory.buffer import Buffer
+from clcommons.programs.program import Kernel, Program
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

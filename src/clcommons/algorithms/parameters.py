@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from clcommons import Buffer
 from clcommons.algorithms.job import Job, check_buffer
+from clcommons.memory.buffer import Buffer
 
 _PARAMETER = re.compile(r"([\w\s]+?)\s*(\*[\w\s]*?)?\s*\b([A-Za-z_]\w*)")
 

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from clcommons import Buffer, Kernel, Queue, dtypes
+from clcommons import dtypes
 from clcommons.algorithms import complex_text, numbers
 from clcommons.algorithms import parameters as lists
 from clcommons.algorithms.job import Job, Tiling, check_buffer, versioned
 from clcommons.algorithms.numbers import DType, Monoid
+from clcommons.execution.wrappers import Queue
+from clcommons.memory.buffer import Buffer
+from clcommons.programs.program import Kernel
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -181,6 +184,10 @@ def _as(total: Any, result: DType) -> Any:
 def sum(buffer: Buffer, *, queue: Queue | None = None) -> Any:
     """The sum of all elements, as `np.sum` gives it: integers in 64 bits, floats pairwise.
 
+    Args:
+        buffer: Numbers, in any shape.
+        queue: The default is the current one.
+
     Examples:
         >>> from clcommons import algorithms
         >>> with cl.wrap([200, 100], np.uint8) as x:
@@ -198,13 +205,29 @@ def _ordered(buffer: Buffer, name: str) -> DType:
 
 
 def min(buffer: Buffer, *, queue: Queue | None = None) -> Any:
-    """The least element, or NaN if there is one."""
+    """The least element, or NaN if there is one.
+
+    Args:
+        buffer: Real numbers, in any shape.
+        queue: The default is the current one.
+
+    Raises:
+        ValueError: It is empty.
+    """
     stored = _ordered(buffer, "min")
     return _as(_of_one("min", stored, stored)(buffer, queue=queue), stored)
 
 
 def max(buffer: Buffer, *, queue: Queue | None = None) -> Any:
-    """The greatest element, or NaN if there is one."""
+    """The greatest element, or NaN if there is one.
+
+    Args:
+        buffer: Real numbers, in any shape.
+        queue: The default is the current one.
+
+    Raises:
+        ValueError: It is empty.
+    """
     stored = _ordered(buffer, "max")
     return _as(_of_one("max", stored, stored)(buffer, queue=queue), stored)
 
@@ -227,12 +250,28 @@ def _place_of(operation: str, stored: DType) -> Reduction:
 
 
 def argmin(buffer: Buffer, *, queue: Queue | None = None) -> np.intp:
-    """The flat index of the first least element, or of the first NaN."""
+    """The flat index of the first least element, or of the first NaN.
+
+    Args:
+        buffer: Real numbers, in any shape.
+        queue: The default is the current one.
+
+    Raises:
+        ValueError: It is empty.
+    """
     return np.intp(int(_place_of("min", _ordered(buffer, "argmin"))(buffer, queue=queue)["index"]))
 
 
 def argmax(buffer: Buffer, *, queue: Queue | None = None) -> np.intp:
-    """The flat index of the first greatest element, or of the first NaN."""
+    """The flat index of the first greatest element, or of the first NaN.
+
+    Args:
+        buffer: Real numbers, in any shape.
+        queue: The default is the current one.
+
+    Raises:
+        ValueError: It is empty.
+    """
     return np.intp(int(_place_of("max", _ordered(buffer, "argmax"))(buffer, queue=queue)["index"]))
 
 
@@ -246,7 +285,16 @@ def _dot_of(left: DType, right: DType) -> tuple[Reduction, DType]:
 
 
 def dot(x: Buffer, y: Buffer, *, queue: Queue | None = None) -> Any:
-    """The inner product of two 1D buffers, in the type that `np.dot` gives it."""
+    """The inner product of two 1D buffers, in the type that `np.dot` gives it.
+
+    Args:
+        x: Numbers.
+        y: As many numbers.
+        queue: The default is the current one.
+
+    Raises:
+        ValueError: The lengths differ.
+    """
     if check_buffer(x, "x").ndim != 1 or check_buffer(y, "y").ndim != 1:
         raise ValueError(f"dot takes 1D buffers, not shapes {x.shape} and {y.shape}")
     reduce, result = _dot_of(x.dtype, y.dtype)

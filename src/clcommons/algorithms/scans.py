@@ -5,11 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from clcommons import Buffer, Queue, dtypes, let_release
+from clcommons import dtypes
 from clcommons.algorithms import numbers
 from clcommons.algorithms.job import Job, as_bytes, check_buffer
 from clcommons.algorithms.numbers import DType, Monoid
 from clcommons.algorithms.reductions import head_of, reduce_levels, reduction
+from clcommons.execution.wrappers import Queue
+from clcommons.lifetime import let_release
+from clcommons.memory.buffer import Buffer
 
 _FILES = ("group.cl", "reduce.cl", "scan.cl")
 _count_nonzero = reduction(np.uint64, "0", "a + b", map="x[i] != 0")
@@ -115,6 +118,11 @@ def _selection_head(mask: DType, itemsize: int, counter: DType) -> str:
 
 def compress(mask: Buffer, buffer: Buffer, *, queue: Queue | None = None) -> Buffer:
     """The elements of `buffer` where `mask` is not zero, in a new flat buffer that the caller owns.
+
+    Args:
+        mask: Booleans or integers, one for each element.
+        buffer: Any dtype.
+        queue: The default is the current one.
 
     Examples:
         >>> from clcommons.algorithms import compress

@@ -4,11 +4,13 @@ import functools
 
 import numpy as np
 
-from clcommons import Buffer, Queue, dtypes
+from clcommons import dtypes
 from clcommons.algorithms import numbers
 from clcommons.algorithms.job import Job, as_bytes, check_buffer
 from clcommons.algorithms.numbers import DType
 from clcommons.algorithms.scans import scan_into
+from clcommons.execution.wrappers import Queue
+from clcommons.memory.buffer import Buffer
 
 _DIGITS, _DIGIT_BITS = 256, 8
 _MAX_SHARE = 1 << 30  # a work-group counts in 32 bits
@@ -43,6 +45,15 @@ def sort(keys: Buffer, values: Buffer | None = None, *, queue: Queue | None = No
     """Sort `keys` in place, stably and with NaNs last, and reorder the rows of `values` alike.
 
     Keys are 32- or 64-bit integers or floats, and values are anything. It needs room for a copy.
+
+    Args:
+        keys: One axis.
+        values: A row for each key.
+        queue: The default is the current one.
+
+    Raises:
+        TypeError: The keys are of another type.
+        ValueError: The lengths differ, or the two share memory.
 
     Examples:
         >>> from clcommons.algorithms import sort

@@ -73,12 +73,26 @@ def with_default(devices: Devices = None, **queue_options: Any) -> Iterator[Queu
 
 
 def with_cpu(**queue_options: Any) -> AbstractContextManager[Queue]:
-    """`with_default` on the best CPU."""
+    """`with_default` on the best CPU.
+
+    Args:
+        queue_options: What `Queue` takes.
+
+    Raises:
+        NoDeviceError: There is none.
+    """
     return with_default("cpu", **queue_options)
 
 
 def with_gpu(**queue_options: Any) -> AbstractContextManager[Queue]:
-    """`with_default` on the best GPU."""
+    """`with_default` on the best GPU.
+
+    Args:
+        queue_options: What `Queue` takes.
+
+    Raises:
+        NoDeviceError: There is none.
+    """
     return with_default("gpu", **queue_options)
 
 

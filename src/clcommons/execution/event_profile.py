@@ -1,7 +1,7 @@
 """The times of one command."""
 
 from clcommons.execution.event_state import EventState, as_event
-from clcommons.objects.query import ULONG, Query, Snapshot
+from clcommons.objects.query import ULONG, Query, Snapshot, corrected
 from clcommons.raw import lib
 
 
@@ -29,6 +29,6 @@ def profile_of(event: EventState) -> EventProfile:
     if not event.first:
         return profile
     early = EventProfile(event.context.version, as_event(event.first)).info()
-    return profile.replaced(
-        {key: early[key] for key in early.keys() & {"queued", "submit", "start"}}
+    return corrected(
+        profile, {key: early[key] for key in early.keys() & {"queued", "submit", "start"}}
     )

@@ -77,7 +77,9 @@ class HazardTracker:
         """Call this after a change to anything that `may_read` and `may_write` depend on."""
         foreign, mappings = self.foreign_queues, self.mappings
         where = not foreign or (len(foreign) == 1 and foreign[0])
-        is_held_up = self.deferred or self.failure or self.shadow or (mappings and mappings.writers)
+        is_held_up = (
+            self.deferred or self.failure or self.shadow or (mappings and mappings.writers.entries)
+        )
         self.may_read = not is_held_up and where
         self.may_write = not (mappings or self.is_read_only) and self.may_read
 

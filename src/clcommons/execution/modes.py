@@ -23,4 +23,6 @@ KEEPS: int = lib.CLC_KEEPS
 BLOCKS: int = lib.CLC_BLOCKS
 """The transfer is the driver's blocking one."""
 IN_PLACE: int = lib.CLC_IN_PLACE
-"""The transfer is a plain copy if nothing is pending. Otherwise `NotImplemented` is returned."""
+"""The device works in our memory, so if nothing is pending the host does the transfer or fill."""
+IF_IDLE: int = lib.CLC_IF_IDLE
+"""If anything is pending, nothing is enqueued, and the caller gets `NotImplemented`."""

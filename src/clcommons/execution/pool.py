@@ -29,7 +29,7 @@ class Pool:
 
     def take(self, key: int, nbytes: int, quiet: bool = False) -> Any:
         """A block that has room, or `None`. No device has work left on a `quiet` one."""
-        blocks = self.idle.get(key, [])
+        blocks = self.idle.get(key) or []
         # The newest is likeliest to be in a cache, and the oldest to be quiet.
         if blocks and blocks[-1].capacity >= nbytes and (not quiet or blocks[-1].is_quiet()):
             block = blocks.pop()

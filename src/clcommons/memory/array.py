@@ -438,9 +438,12 @@ class DeviceArray(Memory):
             array([7, 2, 3])
         """
         events = event_list(wait_for)
-        mapping, mapped = self._map(flags, queue)
-        with let_release(mapped):
+        mapping, mapped = self._map(flags, queue, not events)
+        try:
             mapping.fill(events)
+        except BaseException:
+            mapped.release()
+            raise
         return mapped
 
     def enqueue_mmap(
@@ -448,11 +451,13 @@ class DeviceArray(Memory):
     ) -> Event[Mapped]:
         """Begin an `mmap`. The event's `result()` is the region."""
         events = event_list(wait_for)
-        mapping, mapped = self._map(flags, queue)
+        mapping, mapped = self._map(flags, queue, False)
         with let_release(mapped):
             return event_with_result(mapping.begin_to_fill(events, 0), mapped)
 
-    def _map(self, flags: str | MapFlags, queue: Queue | None) -> tuple[Mapping, Mapped]:
+    def _map(
+        self, flags: str | MapFlags, queue: Queue | None, is_due: bool
+    ) -> tuple[Mapping, Mapped]:
         writes, storage = is_for_writing(flags), self._live()
         if writes and storage.flags & NO_HOST_WRITE:
             raise self._forbidden("write")
@@ -466,7 +471,7 @@ class DeviceArray(Memory):
             mapping = Mapping(
                 self, id(self if self._owner is None else self._owner), writes, chosen
             )
-            return mapping, Mapped(mapping, mapping.open())
+            return mapping, Mapped(mapping, mapping.open(is_due))
 
     def unmap(self, mapped: Mapped) -> None:
         """End a mapping, as `mapped.release()` does.

@@ -45,7 +45,7 @@ class Memory(ContextObject[Storage]):
 
     def _map_count(self) -> int:
         mappings = self._resource.hazards.mappings
-        return len(mappings.readers) + len(mappings.writers) if mappings else 0
+        return len(mappings.readers.entries) + len(mappings.writers.entries) if mappings else 0
 
     context = context_query()
     type: Query[MemObjectType] = CachedQuery("_resource.kind")
@@ -111,8 +111,8 @@ core.register(Memory=Memory)
 def check_usable(storage: Storage, writes: bool) -> None:
     """Raise unless a user's command may use `storage` now. Call it under the lock."""
     mappings = storage.hazards.mappings
-    if mappings and (writes or mappings.writers):
-        raise still_mapped(bool(mappings.writers))
+    if mappings and (writes or mappings.writers.entries):
+        raise still_mapped(bool(mappings.writers.entries))
     if writes and storage.hazards.is_read_only:
         raise ValueError("this Buffer shares a read-only array, so nothing may write to it")
 

@@ -9,6 +9,7 @@ from clcommons.conversion import Array, DType, is_native, item_bytes, leaves
 from clcommons.display import html_table
 from clcommons.enums import CommandType, MemFlags, MemObjectType, Named
 from clcommons.execution.context_state import ContextState
+from clcommons.execution.modes import IN_PLACE, PLAIN
 from clcommons.execution.submit import submit
 from clcommons.execution.wrappers import Context, chosen_context
 from clcommons.memory.allocation import wait_for_released_memory
@@ -28,6 +29,7 @@ from clcommons.raw.calls import CData
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
+_SHORT_FILL = 1 << 16  # the host does such a fill in less time than it takes to enqueue one
 _FILL, _COPY = CommandType.FILL_BUFFER, CommandType.COPY_BUFFER
 
 
@@ -109,7 +111,11 @@ class Buffer(DeviceArray):
         return id(self._live()), self._layout.offset, self._layout.stop
 
     def shares_memory(self, other: "Buffer") -> bool:
-        """Whether any byte is in both buffers, as `np.shares_memory` tells of arrays."""
+        """Whether any byte is in both buffers, as `np.shares_memory` tells of arrays.
+
+        Args:
+            other: A buffer, or a view of one.
+        """
         if self._live() is not state_of(other) or not self._layout.overlaps(layout_of(other)):
             return False
         # These arrays are only measured, and never read.
@@ -184,6 +190,10 @@ class Buffer(DeviceArray):
 
     def _fill(self, item: bytes, queue: Any, wait_for: Any, mode: int) -> Any:
         if is_pattern(self._layout, item):
+            storage, is_short = self._resource, self._layout.nbytes <= _SHORT_FILL
+            # A block's first write is left to the driver, which may only then find it has no room.
+            if mode == PLAIN and is_short and storage.is_coherent and storage.hazards.writes:
+                mode |= IN_PLACE
             return submit(_FILL, item, (self,), (), queue, wait_for, mode)
         return super()._fill(item, queue, wait_for, mode)
 

@@ -13,7 +13,7 @@ from clcommons.execution.pool import size_class
 from clcommons.raw import core
 
 _MAX_AXES = 32
-_HASHABLE_DTYPES = (type, str, np.dtype)
+_MAX_LAYOUTS = 2048
 
 
 class Layout:
@@ -134,15 +134,18 @@ def _checked_layout(shape: object, dtype: Any) -> Layout:
     return Layout(lengths + item.shape, base, is_untyped=dtype is None)
 
 
-@functools.lru_cache(1024)
-def _cached_layout(shape: object, dtype: Any, identity: int) -> Layout:
-    """`identity` is part of the key, since dtypes that are equal can differ in their C names."""
-    return _checked_layout(shape, dtype)
+_dense_layouts: dict[tuple[object, int], tuple[Layout, object]] = {}
+"""By shape and the dtype's identity, since equal dtypes can differ in their C names."""
 
 
 def dense_layout(shape: Any, dtype: Any) -> Layout:
     """The layout that a constructor's `shape` and `dtype` ask for. `None` is plain bytes."""
-    if dtype is None or isinstance(dtype, _HASHABLE_DTYPES):
-        lengths = shape if type(shape) is int else to_sizes(shape, "shape")
-        return _cached_layout(lengths, dtype, id(dtype))
-    return _checked_layout(shape, dtype)
+    key = shape if type(shape) is int else to_sizes(shape, "shape"), id(dtype)
+    if known := _dense_layouts.get(key):
+        return known[0]
+    layout = _checked_layout(shape, dtype)
+    if dtype is None or isinstance(dtype, type | str | np.dtype):
+        if len(_dense_layouts) >= _MAX_LAYOUTS:
+            _dense_layouts.clear()
+        _dense_layouts[key] = layout, dtype  # kept, so that no other object gets its identity
+    return layout

@@ -15,7 +15,7 @@ from clcommons.conversion import Array
 from clcommons.enums import CommandType, MapFlags, member
 from clcommons.errors import ReleasedError
 from clcommons.execution.event_state import EventState, PendingEvent
-from clcommons.execution.modes import HELD, INHERITED, KEEPS, PLAIN, WAITS
+from clcommons.execution.modes import HELD, IF_IDLE, INHERITED, KEEPS, PLAIN, WAITS
 from clcommons.execution.queue_state import QueueState, own_queue
 from clcommons.execution.submit import finish_verb, submit
 from clcommons.memory.array_base import ArrayBase
@@ -27,12 +27,13 @@ from clcommons.memory.transfer.routes import NON_BLOCKING_LIMIT, Transfer
 from clcommons.objects.handle import state_of
 from clcommons.objects.leaks import LIVE, Origin, trackers
 from clcommons.objects.releasing import exclusively, finalise
-from clcommons.objects.resource import each
+from clcommons.objects.resource import Resource, each
 from clcommons.ranges import Reservations
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import address_of
 
 _PIN_ABOVE = NON_BLOCKING_LIMIT
+_MARKER, _TEST_IDLE = CommandType.MARKER, PLAIN | WAITS | IF_IDLE
 _WRITES = {"r": False, "w": True, "rw": True}
 
 
@@ -66,13 +67,21 @@ class Mapping:
         self._unmap: Any = None
         self._ready: EventState | None = None
 
-    def open(self) -> Array:
-        """Reserve the memory, and give its array, which `fill` or `begin_to_fill` makes valid."""
+    def open(self, is_due: bool) -> Array:
+        """Reserve the memory, and give its array, which `fill` or `begin_to_fill` makes valid.
+
+        If the map `is_due` and nothing is pending, a small one is filled here, which is quicker.
+        """
         storage, layout, hazards = self.storage, self.layout, self.storage.hazards
         mappings = hazards.mappings or Reservations()
         for other in mappings.conflicts(layout.offset, layout.stop, self.writes):
             raise still_mapped(other.writes)
-        array = self._make_array()
+        array, copy = self._make_array(), self._copy
+        is_quick = not self._needs_driver_map() if copy is None else layout.nbytes <= _PIN_ABOVE
+        if is_due and is_quick:
+            self._is_filled = self._submit(_MARKER, None, self.queue, (), _TEST_IDLE) is None
+            if self._is_filled and copy is not None:
+                Transfer(self.view, copy, False, self.queue).run()
         self._array = weakref.ref(array)
         self._held: list[Any] = [storage, self.queue]
         for resource in self._held:
@@ -108,17 +117,19 @@ class Mapping:
         writes, reads = ((self.view,), ()) if self.writes else ((), (self.view,))
         return submit(kind, what, writes, reads, queue, waits, mode)
 
-    def _needs_driver_s_map(self) -> bool:
+    def _needs_driver_map(self) -> bool:
         storage = self.storage
         return storage.context.quirks.may_cache_host_memory and storage.hazards.shadow is None
 
     def fill(self, events: list[Any]) -> None:
         """Make the array valid, as a plain verb. Call it outside the lock."""
+        if self._is_filled:
+            return
         copy = self._copy
-        if copy is None and self._needs_driver_s_map():
+        if copy is None and self._needs_driver_map():
             finish_verb(self.begin_to_fill(events, PLAIN))
         if copy is None or (self.writes and self.storage.hazards.deferred):
-            self._submit(CommandType.MARKER, None, self.queue, events, PLAIN | WAITS)
+            self._submit(_MARKER, None, self.queue, events, PLAIN | WAITS)
         if copy is not None:
             Transfer(self.view, copy, False, self.queue, events).run()
         self._is_filled = True
@@ -132,7 +143,7 @@ class Mapping:
                 ready = background.start(
                     Transfer(self.view, self._copy, False, self.queue, events), mode
                 )
-            elif self._needs_driver_s_map():
+            elif self._needs_driver_map():
                 flags = lib.CL_MAP_READ | lib.CL_MAP_WRITE * self.writes
                 address = storage.host_address + self.layout.offset
                 step = storage.map_step(self.layout, flags, address)
@@ -165,6 +176,8 @@ class Mapping:
         if (array := self._array()) is not None:
             array.flags.writeable = array.base.flags.writeable = False  # type: ignore[union-attr]
         try:
+            if queue is None and self._copy is None and self._unmap is None:
+                return None
             if queue is not None:
                 return self._write_back(queue, events, HELD)
             queue = self.queue
@@ -175,13 +188,15 @@ class Mapping:
         finally:
             self._copy = None
             self.view.release()
-            each(lambda resource: resource.drop(), self._held)
+            each(Resource.drop, self._held)
 
     def _forget(self) -> None:
         hazards, mappings = self.storage.hazards, self.storage.hazards.mappings
         assert mappings is not None
         mappings.of_kind(self.writes).remove(self, self.layout.offset)
-        hazards.mappings = mappings if mappings.readers or mappings.writers else None
+        hazards.mappings = (
+            mappings if mappings.readers.entries or mappings.writers.entries else None
+        )
         hazards.refresh()
         self._by_owner.get(self.owner, set()).discard(self)
 

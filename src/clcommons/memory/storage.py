@@ -44,6 +44,7 @@ class Storage(ContextResource):
         key: Under which it goes to the pool, or 0 if it never does.
         life: How many owners it has had before this one.
         host: The block itself, where the device works in our memory.
+        is_coherent: Whether the host may use `host` whenever no command of ours is pending.
         root: The buffer that it is part of, and its offset there.
         argument: The handle as a kernel's argument.
         ordinary_argument: The same, if a parameter need check nothing but the dtype.
@@ -53,8 +54,8 @@ class Storage(ContextResource):
 
     __slots__ = (
         "_is_destroyed", "_loan", "age", "argument", "capacity", "flags", "hazards", "host",
-        "host_address", "keeper", "key", "layout", "life", "listing", "must_outlast_work", "named_flags",
-        "ordinary_argument", "root", "sub_buffers",
+        "host_address", "is_coherent", "keeper", "key", "layout", "life", "listing",
+        "must_outlast_work", "named_flags", "ordinary_argument", "root", "sub_buffers",
     )  # fmt: skip
     retain_call = lib.clRetainMemObject
     release_call = lib.clReleaseMemObject
@@ -83,7 +84,7 @@ class Storage(ContextResource):
         self.host: Array | None = None
         self.keeper: object = None
         self.listing: RangeSet[Storage] | None = None
-        self.must_outlast_work = self._is_destroyed = False
+        self.is_coherent = self.must_outlast_work = self._is_destroyed = False
         self.key = self.age = self.life = self.host_address = 0
         self._loan: weakref.ref[Loan] | None = None
 
@@ -97,6 +98,7 @@ class Storage(ContextResource):
         self.host, self.host_address = host, address_of(ffi.from_buffer(host))
         is_copied = self.hazards.shadow is not None
         self.must_outlast_work = is_copied or self.context.quirks.may_cache_host_memory
+        self.is_coherent = not self.must_outlast_work
 
     def depend_on(self, keeper: object) -> None:
         """Keep a foreign object until all work on the memory has ended."""
@@ -193,6 +195,11 @@ class Storage(ContextResource):
         oldest = list(self.sub_buffers)[: -kept or None]
         handles = [self.sub_buffers.pop(region)[0] for region in oldest]
         each(lambda handle: self.give_back(self.release_call, handle), handles)
+
+    @override
+    def export(self) -> None:
+        super().export()
+        self.is_coherent = False
 
     @override
     def retire(self) -> None:

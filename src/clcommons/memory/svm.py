@@ -56,6 +56,7 @@ class SVMStorage(Storage):
         self.must_outlast_work = True
         if grain or not context.quirks.has_own_memory:
             self.host_address = self.block_address
+            self.is_coherent = not context.quirks.may_cache_host_memory
             self.host = np.asarray(ArrayBase(self.host_address, nbytes, None))
 
     def lend(self) -> Loan:
@@ -161,7 +162,14 @@ class SVM(Buffer):
 
     @classmethod
     def from_int_ptr(cls, int_ptr: int) -> Self:
-        """Another owner of the block that starts at an address. SVM from elsewhere has no count."""
+        """Another owner of a block of SVM.
+
+        Args:
+            int_ptr: The address of the block's first byte.
+
+        Raises:
+            ValueError: No live block of clcommons starts there. Other SVM has no reference count.
+        """
         if not isinstance(KNOWN.get(ffi.cast("void *", int_ptr)), SVMStorage):
             raise ValueError("int_ptr is not the start of a live SVM block of clcommons")
         return super().from_int_ptr(int_ptr)

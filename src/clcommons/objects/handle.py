@@ -69,7 +69,7 @@ class Handle[R: Resource](Queryable):
 
     def _begin(self) -> None:
         """Refuse a second call of a constructor, which would revive the views of the first."""
-        if hasattr(self, "_resource"):
+        if core.is_initialised(self):
             raise TypeError(f"this {type(self).__name__} has already been initialised")
 
     _adopt = core.adopt  # become an owner of a resource, under its lock

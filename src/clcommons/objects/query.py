@@ -222,12 +222,6 @@ class Snapshot(Queryable):
                 if key != without:
                     self._answers[key] = query.ask(self, *arguments)
 
-    def replaced(self, answers: dict[str, Any]) -> Self:
-        """A copy with some other answers."""
-        changed = object.__new__(type(self))
-        vars(changed).update(vars(self), _answers=self._answers | answers)
-        return changed
-
     def _version(self) -> Version:
         return self._as_of
 
@@ -240,3 +234,9 @@ class Snapshot(Queryable):
     def __repr__(self) -> str:
         fields = ", ".join(f"{key}={value!r}" for key, value in self._answers.items())
         return f"{type(self).__name__}({fields})"
+
+
+def corrected[S: Snapshot](snapshot: S, answers: dict[str, Any]) -> S:
+    """`snapshot`, with better answers than the driver's."""
+    snapshot._answers |= answers
+    return snapshot

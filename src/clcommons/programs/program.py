@@ -35,6 +35,7 @@ from clcommons.objects.query import (
     UINT,
     Query,
     Snapshot,
+    corrected,
     enum_of,
     tuple_of,
     version_of,
@@ -158,6 +159,10 @@ class Program(ContextObject[ProgramState]):
         defines: Macros. A value is C text, a number, a dtype, or `None` for an empty one.
         include_dirs: Where `#include` looks, after the including file's folder.
         build: With `False`, call `build` or `compile` later.
+        context: The default is the current one.
+
+    Raises:
+        BuildError: It does not compile. The message shows the file and the line.
 
     Examples:
         >>> source = "kernel void seven(global T *x) { *x = N; }"
@@ -215,7 +220,20 @@ class Program(ContextObject[ProgramState]):
         build: bool = True,
         context: Context | None = None,
     ) -> Self:
-        """A program of one UTF-8 file, or of several."""
+        """A program from UTF-8 files.
+
+        Args:
+            path: A path, or several that make one program.
+            options: As for the constructor.
+            defines: As for the constructor.
+            include_dirs: As for the constructor.
+            build: As for the constructor.
+            context: The default is the current one.
+
+        Raises:
+            BuildError: It does not compile. The message shows the file and the line.
+            OSError: A file cannot be read.
+        """
         paths = [path] if isinstance(path, str | os.PathLike) else path
         recipe = sources.recipe(map(sources.file_part, paths), defines, include_dirs)
         return cls._blank()._cook(recipe, options, build, context)
@@ -232,6 +250,15 @@ class Program(ContextObject[ProgramState]):
         """A program that is built once for each context, and lent for as long as that lasts.
 
         This is for libraries: neither it nor its kernels need a release, or keep the context alive.
+
+        Args:
+            source: One text.
+            options: As for the constructor.
+            defines: As for the constructor.
+            context: The default is the current one.
+
+        Raises:
+            BuildError: It does not compile. The message shows the file and the line.
         """
         context = chosen_context(context)
         parsed, texts = parse(options), tuple(define_texts(defines).items())
@@ -253,10 +280,19 @@ class Program(ContextObject[ProgramState]):
         build: bool = True,
         context: Context | None = None,
     ) -> Self:
-        """A program from what `binaries` gave: one for each device of the context, or one for all.
+        """A program from what `binaries` gave.
 
         Drivers run a binary as it is, so it must be whole and trusted. Some keep no signatures in
         it, and then scalars must be typed, as in `np.float32(2)`.
+
+        Args:
+            binaries: One for each device of the context, or one for all.
+            options: As for the constructor.
+            build: As for the constructor.
+            context: The default is the current one.
+
+        Raises:
+            BuildError: The driver does not take a binary.
         """
         context = chosen_context(context)
         devices = list(state_of(context).devices)
@@ -281,7 +317,18 @@ class Program(ContextObject[ProgramState]):
         build: bool = True,
         context: Context | None = None,
     ) -> Self:
-        """A program from SPIR-V. `constants` gives specialization constants their typed values."""
+        """A program from SPIR-V.
+
+        Args:
+            il: The module.
+            options: As for the constructor.
+            constants: Typed values for specialization constants, by number.
+            build: As for the constructor.
+            context: The default is the current one.
+
+        Raises:
+            UnsupportedError: A device does not take SPIR-V.
+        """
         module, context = bytes(memoryview(il)), chosen_context(context)
         state_of(context).require((2, 2) if constants else (2, 1), "SPIR-V")
         for device in state_of(context).devices.values():
@@ -304,7 +351,15 @@ class Program(ContextObject[ProgramState]):
 
     @classmethod
     def from_built_in(cls, names: str | Iterable[str], *, context: Context | None = None) -> Self:
-        """A program of the kernels that the devices list in `built_in_kernels`."""
+        """A program of the kernels that the devices list in `built_in_kernels`.
+
+        Args:
+            names: One name or several.
+            context: The default is the current one.
+
+        Raises:
+            UnsupportedError: A device lacks one of them.
+        """
         wanted = [names] if isinstance(names, str) else list(names)
         context = chosen_context(context)
         devices = state_of(context).devices
@@ -323,7 +378,18 @@ class Program(ContextObject[ProgramState]):
 
     @classmethod
     def link(cls, programs: Iterable["Program"], *, options: Options = "") -> Self:
-        """Link compiled programs and libraries. `options="-create-library"` makes a library."""
+        """Link compiled programs and libraries.
+
+        Args:
+            programs: Each must have been compiled, or be a library.
+            options: For the linker. `"-create-library"` makes a library.
+
+        Returns:
+            A new program, which the caller owns.
+
+        Raises:
+            BuildError: They do not link.
+        """
         inputs = [expect(program, Program, "each program") for program in programs]
         if not inputs:
             raise ValueError("link needs at least one program")
@@ -421,7 +487,17 @@ class Program(ContextObject[ProgramState]):
             swap_resources(self, fresh)
 
     def build(self, options: Options | None = None) -> Self:
-        """Build it, with the constructor's options or new ones. Earlier kernels keep their code."""
+        """Build it. Kernels that were taken from an earlier build keep their code.
+
+        Args:
+            options: In place of the constructor's.
+
+        Returns:
+            This program.
+
+        Raises:
+            BuildError: It does not compile. The message shows the file and the line.
+        """
         self._prepare(options, None)
         return self._run(building.build)
 
@@ -431,7 +507,18 @@ class Program(ContextObject[ProgramState]):
         *,
         headers: Mapping[str, "str | Program"] | None = None,
     ) -> Self:
-        """Compile it, for `Program.link`. `headers` has texts for `#include`, by name."""
+        """Compile it, for `Program.link`.
+
+        Args:
+            options: In place of the constructor's.
+            headers: Texts for `#include`, by name.
+
+        Returns:
+            This program.
+
+        Raises:
+            BuildError: It does not compile. The message shows the file and the line.
+        """
         texts = {
             name: header.source if isinstance(header, Program) else expect(header, str, "a header")
             for name, header in (headers or {}).items()
@@ -457,7 +544,11 @@ class Program(ContextObject[ProgramState]):
             return state.log or compiler.log_of(state.context, state.handle)
 
     def build_info(self, device: Device | None = None) -> BuildInfo:
-        """The status, options and log of the build on a device, by default the first."""
+        """The status, options and log of the build on a device.
+
+        Args:
+            device: The default is the context's first.
+        """
         with self._resource.lock:
             state = self._live()
             info = BuildInfo(
@@ -466,7 +557,7 @@ class Program(ContextObject[ProgramState]):
             answers = {"build_options": state.options.text}
             if state.log is not None and len(state.context.devices) == 1:
                 answers["build_log"] = state.log
-            return info.replaced(answers)
+            return corrected(info, answers)
 
     def __getitem__(self, name: str) -> Kernel:
         """The kernel of that name, made once. `release()` of this program releases it too."""

@@ -15,8 +15,6 @@ struct form {
     int32_t size;
 };
 
-#define remember(rule, value) STORE(rule, Rule, last, value)
-
 static int is_number_for(PyObject *value, PyObject *rule, const struct form *form) {
     return PyLong_CheckExact(value) || (form->kind == 'f' && PyFloat_CheckExact(value)) ||
            PySet_Contains(FIELD(rule, Rule, numbers), (PyObject *)Py_TYPE(value)) == 1;
@@ -52,9 +50,7 @@ static int pack_number(PyObject *value, const struct form *form, char *out) {
 }
 
 /* The dtype that a NumPy value or a Local of this type was accepted with, or NULL. */
-static PyObject *accepted_dtype(PyObject *value, PyObject *rule) {
-    return PyDict_GetItem(FIELD(rule, Rule, dtypes), (PyObject *)Py_TYPE(value));
-}
+#define accepted_dtype(value, rule) LOOK_UP(FIELD(rule, Rule, dtypes), (PyObject *)Py_TYPE(value))
 
 static int set_record(cl_kernel kernel, cl_uint index, PyObject *rule, const struct form *form,
                       PyObject *value) {
@@ -63,7 +59,7 @@ static int set_record(cl_kernel kernel, cl_uint index, PyObject *rule, const str
     Py_XDECREF(dtype);
     Py_buffer view;
     if (!dtype || dtype != accepted || PyObject_GetBuffer(value, &view, PyBUF_SIMPLE)) return 0;
-    remember(rule, Py_None); /* an array can change between launches */
+    STORE(rule, Rule, last, Py_None); /* an array can change between launches */
     int set = view.len == form->size && !clSetKernelArg(kernel, index, view.len, view.buf);
     PyBuffer_Release(&view);
     return set;
@@ -86,7 +82,7 @@ static int set_value(cl_kernel kernel, cl_uint index, PyObject *rule, const stru
         return set_record(kernel, index, rule, form, value);
     }
     int set = !clSetKernelArg(kernel, index, form->size, room);
-    remember(rule, set ? value : Py_None);
+    STORE(rule, Rule, last, set ? value : Py_None);
     return set;
 }
 
@@ -100,7 +96,7 @@ cl_int clc_set_prepared(cl_kernel kernel, cl_uint index, PyObject *rule, PyObjec
     else
         status =
             clSetKernelArgSVMPointer(kernel, index, PyLong_AsVoidPtr(PyTuple_GetItem(value, 0)));
-    remember(rule, status ? Py_None : value);
+    STORE(rule, Rule, last, status ? Py_None : value);
     return status;
 }
 
@@ -111,15 +107,15 @@ static PyObject *checked_argument(struct command *c, PyObject *rule, PyObject *v
         layout = FIELD(value, Memory, _layout);
         PyObject *ordinary = FIELD(resource, Storage, ordinary_argument);
         if (ordinary != Py_None && layout == FIELD(resource, Storage, layout) &&
-            PyDict_GetItem(FIELD(rule, Rule, dtypes), FIELD(layout, Layout, element)))
+            LOOK_UP(FIELD(rule, Rule, dtypes), FIELD(layout, Layout, element)))
             return ordinary;
     } else if (!resource || !IS_A(resource, ContextResource) ||
                FIELD(resource, Resource, lock) != FIELD(c->queue, Resource, lock)) {
         return NULL;
     }
     PyObject *checked = FIELD(resource, ContextResource, checked);
-    PyObject *by_type = checked ? PyDict_GetItem(checked, layout) : NULL;
-    return by_type ? PyDict_GetItem(by_type, FIELD(rule, Rule, parameter_type)) : NULL;
+    PyObject *by_type = checked ? LOOK_UP(checked, layout) : NULL;
+    return by_type ? LOOK_UP(by_type, FIELD(rule, Rule, parameter_type)) : NULL;
 }
 
 /* Each handle has one prepared value for life, so a new object at an old address is never skipped. */

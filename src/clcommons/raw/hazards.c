@@ -12,7 +12,7 @@ static int must_follow(const struct command *c, const struct access *a, PyObject
     if (position <= NUMBER(other, QueueState, completed)) return 0;
     if (INTEGER(a->stop) <= NUMBER(use, Use, start) || NUMBER(use, Use, stop) <= INTEGER(a->start))
         return 0;
-    PyObject *followed = PyDict_GetItem(FIELD(other, QueueState, followers), c->queue);
+    PyObject *followed = LOOK_UP(FIELD(other, QueueState, followers), c->queue);
     return !followed || INTEGER(followed) < position;
 }
 
@@ -50,7 +50,7 @@ int clc_record(const struct command *c) {
         PyObject *hazards = FIELD(a->storage, Storage, hazards);
         PyObject *uses =
             a->writes ? FIELD(hazards, HazardTracker, writes) : FIELD(hazards, HazardTracker, reads);
-        PyObject *use = PyDict_GetItem(uses, c->queue);
+        PyObject *use = LOOK_UP(uses, c->queue);
         if (!use && !(use = new_use(hazards, uses, c->queue))) return 1;
         if (FIELD(use, Use, start) != a->start || FIELD(use, Use, stop) != a->stop) {
             int ended = NUMBER(use, Use, position) <= completed;

@@ -16,7 +16,7 @@ struct launch {
     int has_local, has_offset;
 };
 
-static PyObject *checked_methods[2]; /* Python's `__call__` and `enqueue` */
+static PyObject *checked_methods[2]; /* they bind Python's `__call__` and `enqueue` to a kernel */
 
 static int read_size(PyObject *value, size_t *size) {
     if (PyLong_CheckExact(value)) return (*size = PyLong_AsSize_t(value)) != (size_t)-1;
@@ -68,8 +68,8 @@ static PyObject *checked_local_size(PyObject *plan, PyObject *global, PyObject *
     size_t sizes[3];
     if (local == Py_None && FIELD(plan, Plan, default_local)) return FIELD(plan, Plan, default_local);
     if (!read_sizes(local == Py_None ? global : local, sizes)) return NULL;
-    return local == Py_None ? PyDict_GetItem(FIELD(plan, Plan, local_for_global), global)
-                            : PyDict_GetItem(FIELD(plan, Plan, local_sizes), local);
+    return local == Py_None ? LOOK_UP(FIELD(plan, Plan, local_for_global), global)
+                            : LOOK_UP(FIELD(plan, Plan, local_sizes), local);
 }
 
 enum { LOCAL_SIZE, OFFSET, QUEUE, WAIT_FOR };
@@ -85,7 +85,7 @@ static PyObject *try_to_launch(PyObject *self, PyObject *const *given, Py_ssize_
     c.queue = clc_choose_queue(kernel, options[QUEUE]);
     if (!c.queue || clc_lock(c.queue, 1) < 0) return Py_XDECREF(c.queue), NULL;
     PyObject *plans = FIELD(kernel, KernelState, checked_plans), *local = NULL;
-    PyObject *plan = PyDict_GetItem(plans, FIELD(c.queue, QueueState, device));
+    PyObject *plan = LOOK_UP(plans, FIELD(c.queue, QueueState, device));
     if (plan && live_resource(self) && PyTuple_Size(FIELD(plan, Plan, rules)) == count - 1) {
         g.kernel = PyLong_AsVoidPtr(FIELD(plan, Plan, kernel));
         local = checked_local_size(plan, given[0], options[LOCAL_SIZE]);
@@ -97,20 +97,6 @@ static PyObject *try_to_launch(PyObject *self, PyObject *const *given, Py_ssize_
     clc_unlock(c.queue);
     Py_DECREF(c.queue);
     return event;
-}
-
-static PyObject *fall_back(PyObject *function, PyObject *self, PyObject *const *given,
-                           Py_ssize_t count, PyObject *names) {
-    PyObject *positional = PyTuple_New(count + 1), *named = PyDict_New(), *result = NULL;
-    int is_ready = positional && named;
-    for (Py_ssize_t i = 0; is_ready && i <= count; i++)
-        PyTuple_SetItem(positional, i, Py_NewRef(i ? given[i - 1] : self));
-    for (Py_ssize_t i = 0; is_ready && names && i < PyTuple_Size(names); i++)
-        is_ready = !PyDict_SetItem(named, PyTuple_GetItem(names, i), given[count + i]);
-    if (is_ready) result = PyObject_Call(function, positional, named);
-    Py_XDECREF(positional);
-    Py_XDECREF(named);
-    return result;
 }
 
 static PyObject *method(PyObject *self, PyObject *const *given, Py_ssize_t count, PyObject *names,
@@ -128,7 +114,10 @@ static PyObject *method(PyObject *self, PyObject *const *given, Py_ssize_t count
     long mode = wants_event ? CLC_EVENT : CLC_PLAIN;
     PyObject *event = is_usual ? try_to_launch(self, given, count, options, mode) : Py_NotImplemented;
     if (event != Py_NotImplemented) return clc_deliver(event, mode);
-    return fall_back(checked_methods[wants_event], self, given, count, names);
+    PyObject *checked = CALL(checked_methods[wants_event], self);
+    event = checked ? PyObject_Vectorcall(checked, given, count, names) : NULL;
+    Py_XDECREF(checked);
+    return event;
 }
 
 static PyObject *plain(PyObject *self, PyObject *const *given, Py_ssize_t count, PyObject *names) {
@@ -163,12 +152,10 @@ static PyMethodDef methods[] = {
 static PyObject *accelerate(PyObject *module, PyObject *given) {
     PyObject *class;
     const char *name;
-    if (!PyArg_ParseTuple(given, "Onyyy", &class, &vectorcall_offset, &name, &methods[0].ml_doc,
-                          &methods[1].ml_doc))
+    if (!PyArg_ParseTuple(given, "Ony(Oy)(Oy)", &class, &vectorcall_offset, &name, checked_methods,
+                          &methods[0].ml_doc, checked_methods + 1, &methods[1].ml_doc))
         return NULL;
-    Py_INCREF(given); /* the class keeps pointers into those bytes */
-    for (int i = 0; i < 2; i++)
-        if (!(checked_methods[i] = PyObject_GetAttrString(class, methods[i].ml_name))) return NULL;
+    Py_INCREF(given); /* all of it stays in use */
     PyMemberDef members[] = {{"__vectorcalloffset__", T_PYSSIZET, vectorcall_offset, READONLY}, {0}};
     PyType_Slot slots[] = {
         {Py_tp_call, (void *)first_call}, {Py_tp_methods, methods}, {Py_tp_members, members}, {0}};

@@ -13,6 +13,7 @@ static monitor mailbox = MONITOR_INIT;
 static struct note *oldest, **end = &oldest;
 
 static void post(struct note *note) {
+    if (!note) return;
     monitor_enter(&mailbox);
     *end = note;
     end = &note->next;
@@ -46,10 +47,7 @@ cl_int clc_notify_on_destruction(cl_mem memory, uintptr_t token) {
     return status;
 }
 
-void clc_notify(uintptr_t token) {
-    struct note *note = new_note(token);
-    if (note) post(note);
-}
+void clc_notify(uintptr_t token) { post(new_note(token)); }
 
 uintptr_t clc_next_token(double seconds) {
     monitor_enter(&mailbox);

@@ -108,8 +108,11 @@ static PyObject *drop(PyObject *resource, PyObject *unused) {
 static PyObject *adopt(PyObject *wrapper, PyObject *resource) {
     return clc_adopt(wrapper, resource) ? NULL : Py_NewRef(wrapper);
 }
+static PyObject *is_initialised(PyObject *wrapper, PyObject *unused) { /* `hasattr` is slow to say no */
+    return PyBool_FromLong(FIELD(wrapper, Handle, _resource) != NULL);
+}
 
 PyMethodDef clc_ownership_methods[] = {
     {"hold", hold, METH_NOARGS}, {"drop", drop, METH_NOARGS}, {"adopt", adopt, METH_O},
     {"release", release_now, METH_NOARGS}, {"release_postponed", release_postponed, METH_O},
-    {"finalise", finalise, METH_NOARGS}, {0}};
+    {"finalise", finalise, METH_NOARGS}, {"is_initialised", is_initialised, METH_NOARGS}, {0}};

@@ -139,7 +139,7 @@ static PyObject *issue(const struct command *c) {
     if (events != few) PyMem_Free(events);
     if (!in_order && (!failed || !PyErr_ExceptionMatches(PyExc_Exception)))
         keep_order(c->queue, c->mode, failed || (wanted && clRetainEvent(made)) ? NULL : made);
-    if (failed && PyErr_ExceptionMatches(PyExc_Exception) && PyDict_GetItem(python.in_use, event))
+    if (failed && event && PyErr_ExceptionMatches(PyExc_Exception) && PyDict_GetItem(python.in_use, event))
         PyDict_DelItem(python.in_use, event);
     if (failed) Py_CLEAR(event);
     if (failed || !wanted) return event;
@@ -170,12 +170,15 @@ static PyObject *states_of(PyObject *wait_for, PyObject *queue) {
     return states;
 }
 
+/* Does a transfer or a fill on the host. The host's bytes are repeated, if they are a pattern. */
 static PyObject *copy_in_place(const struct access *a, PyObject *array) {
     Py_buffer host;
     if (PyObject_GetBuffer(array, &host, PyBUF_SIMPLE)) return NULL;
-    char *block = PyLong_AsVoidPtr(FIELD(a->storage, Storage, host_address));
-    char *there = block + PyLong_AsSize_t(a->start);
+    size_t start = PyLong_AsSize_t(a->start), size = PyLong_AsSize_t(a->stop) - start;
+    char *there = (char *)PyLong_AsVoidPtr(FIELD(a->storage, Storage, host_address)) + start;
     memcpy(a->writes ? there : host.buf, a->writes ? host.buf : there, host.len);
+    for (size_t done = host.len; done < size; done *= 2)
+        memcpy(there + done, there, done < size - done ? done : size - done);
     PyBuffer_Release(&host);
     Py_RETURN_NONE;
 }
@@ -186,10 +189,13 @@ PyObject *clc_try_to_issue(struct command *c, PyObject *wait_for) {
     int has_waits = wait_for != Py_None && !(PyTuple_CheckExact(wait_for) && !PyTuple_Size(wait_for));
     if (FIELD(c->queue, QueueState, is_direct) != Py_True || clc_find_leaders(c, NULL))
         Py_RETURN_NOTIMPLEMENTED;
-    int is_idle = c->mode & CLC_WAITS && !has_waits && FIELD(c->queue, Resource, exported) == Py_False &&
-                  NUMBER(c->queue, QueueState, submitted) == NUMBER(c->queue, QueueState, completed);
-    if (c->mode & CLC_IN_PLACE) return is_idle ? copy_in_place(c->accesses, c->what) : Py_NotImplemented;
-    if (is_idle && c->what == Py_None) Py_RETURN_NONE;
+    int is_ours = FIELD(c->queue, Resource, exported) == Py_False;
+    if (c->mode & (CLC_WAITS | CLC_IN_PLACE) && !has_waits && is_ours &&
+        NUMBER(c->queue, QueueState, submitted) == NUMBER(c->queue, QueueState, completed)) {
+        if (c->what == Py_None) Py_RETURN_NONE;
+        if (c->mode & CLC_IN_PLACE) return copy_in_place(c->accesses, c->what);
+    }
+    if (c->mode & CLC_IF_IDLE) Py_RETURN_NOTIMPLEMENTED;
     PyObject *event = !has_waits || (c->waits = states_of(wait_for, c->queue)) ? issue(c) : NULL;
     Py_CLEAR(c->waits);
     if (event || (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))) return event;
@@ -254,17 +260,17 @@ static PyObject *submit(PyObject *module, PyObject *const *given, Py_ssize_t cou
     }
     PyObject *event = is_usual ? clc_try_to_issue(&c, given[WAIT_FOR]) : Py_NotImplemented;
     clc_unlock(c.queue);
-    if (event == Py_NotImplemented && !(c.mode & CLC_IN_PLACE))
+    if (event == Py_NotImplemented && !(c.mode & CLC_IF_IDLE))
         event = CALL(python.submit_general, c.kind, given[WHAT], given[WRITES], given[READS],
                      c.queue, given[WAIT_FOR], given[MODE]);
     Py_DECREF(c.queue);
     return event == Py_NotImplemented ? event : clc_deliver(event, c.mode);
 }
 
-/* `issue` or `clc_find_leaders`, for a command that Python has checked and describes by states. */
-static PyObject *run_checked(PyObject *const *given, PyObject *leaders) {
+/* `issue` for a command that Python has checked, or with a set in the kind's place `find_leaders`. */
+static PyObject *run_checked(PyObject *module, PyObject *const *given, Py_ssize_t count) {
     enum { QUEUE, ACCESSES, MODE, KIND, WHAT, WAITS };
-    struct command c = {given[QUEUE], .mode = PyLong_AsLong(given[MODE])};
+    struct command c = {given[QUEUE], given[KIND], .mode = PyLong_AsLong(given[MODE])};
     if (!(c.accesses = PyMem_Calloc(PyTuple_Size(given[ACCESSES]), sizeof *c.accesses)))
         return PyErr_NoMemory();
     for (; c.count < PyTuple_Size(given[ACCESSES]); c.count++) {
@@ -272,19 +278,13 @@ static PyObject *run_checked(PyObject *const *given, PyObject *leaders) {
         c.accesses[c.count] = (struct access){PyTuple_GetItem(a, 0), PyTuple_GetItem(a, 1),
                                               PyTuple_GetItem(a, 2), PyTuple_GetItem(a, 3) == Py_True};
     }
-    if (!leaders) c.kind = given[KIND], c.what = given[WHAT], c.waits = given[WAITS];
-    PyObject *result = !leaders ? issue(&c) : clc_find_leaders(&c, leaders) ? NULL : Py_NewRef(leaders);
+    if (count > WAITS) c.what = given[WHAT], c.waits = given[WAITS];
+    PyObject *result = c.what ? issue(&c) : clc_find_leaders(&c, c.kind) ? NULL : Py_NewRef(c.kind);
     PyMem_Free(c.accesses);
     return result;
 }
-static PyObject *issue_checked(PyObject *module, PyObject *const *given, Py_ssize_t count) {
-    return run_checked(given, NULL);
-}
-static PyObject *find_leaders(PyObject *module, PyObject *const *given, Py_ssize_t count) {
-    return run_checked(given, given[3]);
-}
 
 PyMethodDef clc_submit_functions[] = {
-    {"submit", FUNCTION(submit), METH_FASTCALL}, {"issue", FUNCTION(issue_checked), METH_FASTCALL},
-    {"find_leaders", FUNCTION(find_leaders), METH_FASTCALL},
+    {"submit", FUNCTION(submit), METH_FASTCALL}, {"issue", FUNCTION(run_checked), METH_FASTCALL},
+    {"find_leaders", FUNCTION(run_checked), METH_FASTCALL},
     {"conclude", FUNCTION(conclude), METH_FASTCALL}, {0}};

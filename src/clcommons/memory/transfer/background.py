@@ -29,7 +29,9 @@ def start(transfer: Transfer, mode: int, then: Callable[[], object] | None = Non
 
 
 @uninterrupted  # a step that never began would hold up its queue for good
-def _start_with_host_step(transfer: Transfer, mode: int, then: Callable[[], object] | None) -> EventState:
+def _start_with_host_step(
+    transfer: Transfer, mode: int, then: Callable[[], object] | None
+) -> EventState:
     turn = transfer.submit(CommandType.MARKER, None, mode | HELD)
     try:
         step = HostStep(transfer, then, turn)

@@ -6,7 +6,7 @@ from typing import Any
 from clcommons.conversion import Array
 from clcommons.enums import CommandType
 from clcommons.execution.context_state import ContextState
-from clcommons.execution.modes import BLOCKS, IN_PLACE, KEEPS, PLAIN, WAITS
+from clcommons.execution.modes import BLOCKS, IF_IDLE, IN_PLACE, KEEPS, PLAIN, WAITS
 from clcommons.execution.queue_state import choose_queue, observers
 from clcommons.execution.submit import submit
 from clcommons.memory.base import Memory, layout_of
@@ -59,17 +59,15 @@ class Transfer:
     def run(self, mode: int = _WAITED) -> None:
         """Make the transfer by the quickest route that is safe, and wait for it."""
         storage, nbytes = self.storage, self.layout.nbytes
-        quirks = storage.context.quirks
         # Only the driver's own commands have timers, and only they keep a shadow copy in step.
         is_ours = nbytes and not observers and storage.hazards.shadow is None
-        if not quirks.may_cache_host_memory:
-            if not (is_ours and storage.host_address and self.layout.contiguous):
-                self.by_driver(mode)
-            elif nbytes > ONE_THREAD_LIMIT:
+        is_small_read = nbytes <= BOUNCE_LIMIT and not self.to_device
+        if is_ours and storage.is_coherent and self.layout.contiguous:
+            if nbytes > ONE_THREAD_LIMIT:
                 self._by_threads(mode)
-            elif storage.exported or self.submit(self.kind, self.host, mode | IN_PLACE) is not None:
+            elif self.submit(self.kind, self.host, mode | IN_PLACE | IF_IDLE) is NotImplemented:
                 self.by_driver(mode)
-        elif quirks.is_discrete and nbytes <= BOUNCE_LIMIT and is_ours and not self.to_device:
+        elif is_ours and is_small_read and storage.context.quirks.is_discrete:
             self._by_bounce_buffer(mode)
         elif not self.may_block():
             self.by_driver(mode)

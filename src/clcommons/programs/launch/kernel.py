@@ -1,7 +1,6 @@
 """Kernels, and launching them."""
 
 import operator
-from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -29,11 +28,11 @@ from clcommons.programs.signature import Parameter
 from clcommons.raw import core, lib
 
 
-def _c_doc(method: Callable[..., object]) -> bytes:
+def _for_c(method: Any) -> tuple[object, bytes]:
+    """What binds a method to a kernel, and its docstring with a signature as C writes that."""
     options = "local_size=None, offset=None, queue=None, wait_for=()"
-    return (
-        f"{method.__name__}($self, global_size, *args, {options})\n--\n\n{method.__doc__}".encode()
-    )
+    doc = f"{method.__name__}($self, global_size, *args, {options})\n--\n\n{method.__doc__}"
+    return method.__get__, doc.encode()
 
 
 def accelerated[T](checked: T) -> T:
@@ -41,7 +40,7 @@ def accelerated[T](checked: T) -> T:
     base: Any = checked
     name = f"{base.__module__}.{base.__name__}".encode()
     quick = core.accelerate(
-        base, base.__basicsize__, name, _c_doc(base.__call__), _c_doc(base.enqueue)
+        base, base.__basicsize__, name, _for_c(base.__call__), _for_c(base.enqueue)
     )
     quick.__doc__ = base.__doc__
     return cast(T, quick)
@@ -126,7 +125,9 @@ class KernelBase(ContextObject[KernelState]):
         work, state = worksize.parse(global_size, local_size, offset), self._checker()
         if len(args) == len(rules := state.rules or ()):
             plain = [rule.plainer(value) for rule, value in zip(rules, args, strict=True)]
-            if any(map(operator.is_not, plain, args)) or isinstance(global_size, list):
+            if any(map(operator.is_not, plain, args)) or list in map(
+                type, (global_size, local_size, offset)
+            ):
                 again: Any = self.enqueue if mode == EVENT else self
                 sizes, local, start = work
                 return again(
@@ -231,7 +232,15 @@ class KernelBase(ContextObject[KernelState]):
 
 
 class BoundKernel:
-    """A kernel and its arguments, from `kernel.bind`. It takes the keywords that a launch takes."""
+    """A kernel and its arguments, from `kernel.bind`. It takes the keywords that a launch takes.
+
+    Examples:
+        >>> source = "kernel void add(global int *x, int n) { *x += n; }"
+        >>> with cl.Program(source) as program, cl.wrap([1], np.int32) as x:
+        ...     program["add"].bind(x, 10)(1)
+        ...     x.read()
+        array([11], dtype=int32)
+    """
 
     __slots__ = ("args", "kernel")
 
@@ -240,7 +249,12 @@ class BoundKernel:
         self.args = args
 
     def __call__(self, global_size: Sizes, **options: Any) -> None:
-        """Launch it."""
+        """Launch it.
+
+        Args:
+            global_size: As for a kernel.
+            options: `local_size`, `offset`, `queue` and `wait_for`.
+        """
         self.kernel(global_size, *self.args, **options)
 
     def enqueue(self, global_size: Sizes, **options: Any) -> Event[None]:
