@@ -8,7 +8,7 @@ from clcommons.errors import check
 from clcommons.execution import dispatcher
 from clcommons.execution.event_state import EventState
 from clcommons.execution.hazards import Access
-from clcommons.execution.modes import FENCES, FOLLOWS, HELD, INHERITED, KEEPS, PLAIN
+from clcommons.execution.modes import FOLLOWS, HELD, INHERITED, KEEPS, PLAIN
 from clcommons.execution.queue_state import QueueState, make_queue, observers
 from clcommons.objects.resource import Resource, each
 from clcommons.raw import core, ffi, lib
@@ -90,11 +90,11 @@ def _issue_steps(command: Command, steps: Sequence[Any]) -> Any:
     run = queue.context.with_room  # some drivers allocate a buffer at its first use
     if len(steps) == 1:
         return run(core.issue, queue, accesses, mode, kind, steps[0], waits)
-    early_mode, first = mode & FOLLOWS | FENCES, None
-    try:
-        first = run(core.issue, queue, accesses, early_mode | HELD, kind, steps[0], waits)
+    first = None
+    try:  # steps before the last are plain, so that even an out-of-order queue keeps their order
+        first = run(core.issue, queue, accesses, PLAIN | HELD, kind, steps[0], waits)
         for step in steps[1:-1]:
-            run(core.issue, queue, accesses, early_mode, kind, step, ())
+            run(core.issue, queue, accesses, PLAIN, kind, step, ())
         event = run(core.issue, queue, accesses, mode, kind, steps[-1], ())
         if mode & KEEPS:
             dispatcher.IN_USE[event] = steps

@@ -45,14 +45,16 @@ class ShadowCopy:
             (d for d in self._downloads if d[0] < stop and start < d[1]), key=lambda d: d[0]
         )
         events = [*(waits[0:count] if count else ()), *(download for _, _, download in under_way)]
+        has_written = False
         for begin, end, _ in [*under_way, (stop, stop, None)]:
             if start < begin:
-                gap = self._range(start, begin)
+                gap, has_written = self._range(start, begin), True
                 if status := lib.clEnqueueWriteBuffer(
                     queue, *gap, len(events), events or NULL, NULL
                 ):
                     return int(status)
             start = max(start, end)
+        events = [] if has_written else events  # without a list, a marker follows all before it
         return int(lib.clEnqueueMarkerWithWaitList(queue, len(events), events or NULL, event))
 
     def download(
