@@ -11,7 +11,7 @@ from support import ints, is_simulator, require, settle
 
 import clcommons as cl
 from clcommons import algorithms
-from clcommons.algorithms import job
+from clcommons.codegen import kernel_cache
 
 SEEDS = st.integers(0, 2**32)
 PLACES = st.sampled_from(["whole", "offset", "strided"])
@@ -26,8 +26,8 @@ pytestmark = pytest.mark.usefixtures("queue")
 def strategy(request, queue, device, monkeypatch):
     """Small groups make for several levels of tiles at lengths that a simulator can run."""
     require(request.param == "groups" or cl.DeviceType.CPU in device.type, "a CPU, for its loops")
-    group = 1 if request.param == "loops" else 256 if job.group_size(device) == 256 else 32
-    monkeypatch.setattr(job, "group_size", lambda device: group)
+    group = 1 if request.param == "loops" else 256 if kernel_cache.group_size(device) == 256 else 32
+    monkeypatch.setattr(kernel_cache, "group_size", lambda device: group)
     queue.context_cache.clear()
     yield
     queue.context_cache.clear()
@@ -246,7 +246,7 @@ def test_past_two_to_the_31_elements(device):
         algorithms.scan(mask, "max", inclusive=False, out=mask)
         with algorithms.compress(mask, mask) as last:
             assert (last.read().tolist(), mask[-2:].read().tolist()) == ([True], [False, True])
-    if device.global_mem_size < 24 * length or job.group_size(device) == 1:
+    if device.global_mem_size < 24 * length or kernel_cache.group_size(device) == 1:
         return  # the rest would take a CPU minutes
     scramble = algorithms.elementwise("uint *x", "x[i] = (uint)i * 2654435761u")
     ascends = algorithms.reduction(

@@ -20,7 +20,7 @@ from clcommons.lifetime import let_release, with_release
 from clcommons.memory.base import Memory, check_usable, layout_of, view_of
 from clcommons.memory.buffer import Buffer
 from clcommons.memory.images.sampler import Sampler
-from clcommons.memory.layout import Layout, dense_layout
+from clcommons.memory.layout import strided_layout
 from clcommons.memory.svm import SVM
 from clcommons.objects.handle import (
     Handle,
@@ -30,6 +30,7 @@ from clcommons.objects.handle import (
     state_of,
 )
 from clcommons.programs.build import building
+from clcommons.programs.launch.arguments import KernelArgument
 from clcommons.programs.program import Kernel, Program
 
 __all__ = ["to_pyopencl"]
@@ -98,8 +99,8 @@ def _theirs(kind: Any, ours: Handle[Any]) -> Any:
     return theirs
 
 
-def to_pyopencl(ours: Handle[Any], *, queue: Queue | None = None) -> Any:
-    """PyOpenCL's object for one of ours. A `Buffer` becomes a `pyopencl.array.Array`.
+def to_pyopencl(ours: Any, *, queue: Queue | None = None) -> Any:
+    """PyOpenCL's object for one of ours. A buffer or an array becomes a `pyopencl.array.Array`.
 
     Args:
         ours: Any object but SVM and a `copy=False` buffer that is read-only or copied.
@@ -111,6 +112,9 @@ def to_pyopencl(ours: Handle[Any], *, queue: Queue | None = None) -> Any:
     import pyopencl
     import pyopencl.array
 
+    if not isinstance(ours, Handle) and isinstance(ours, KernelArgument):
+        with ours.wrap() as buffer:  # type: ignore[attr-defined]
+            return to_pyopencl(buffer, queue=queue)
     if not isinstance(ours, Handle):
         raise TypeError(f"to_pyopencl takes an object of clcommons, not {type(ours).__name__}")
     state = state_of(ours)
@@ -142,21 +146,6 @@ def to_pyopencl(ours: Handle[Any], *, queue: Queue | None = None) -> Any:
         )
 
 
-def _their_layout(array: Any) -> Layout:
-    packed, span = dense_layout(array.shape, array.dtype), array.dtype.itemsize
-    if packed.dtype != array.dtype:
-        raise ValueError("the array must be in the machine's byte order")
-    strides = list(packed.strides)
-    for axis in reversed(range(array.ndim)):
-        if array.shape[axis] > 1:
-            strides[axis] = array.strides[axis]
-            if strides[axis] < span:
-                fault = "reversed" if strides[axis] < 0 else "transposed"
-                raise ValueError(f"the array must be in C order, or a slice of that; not {fault}")
-            span += (array.shape[axis] - 1) * strides[axis]
-    return Layout(packed.shape, packed.dtype, array.offset, tuple(strides))
-
-
 def _from_array(array: Any) -> Buffer:
     import pyopencl
 
@@ -169,7 +158,7 @@ def _from_array(array: Any) -> Buffer:
             raise UnsupportedError(
                 "only PyOpenCL arrays in buffers can be wrapped, not those in SVM"
             )
-        layout = _their_layout(array)
+        layout = strided_layout(array.shape, array.dtype, array.offset, array.strides)
         whole: Buffer = own(_ours(array.base_data))
         buffer, queue = view_of(whole, layout), array.queue and own(_ours(array.queue))
         _keep_in_order(whole, queue and state_of(queue))

@@ -187,6 +187,8 @@ def profile() -> Iterator[Report]:
     try:
         _refresh_queues()
         yield report
+        for context in all_contexts():
+            context.submit_expressions(None)
     except KeyboardInterrupt:
         waits = False
         raise

@@ -43,6 +43,16 @@ def _from_object(thing: Any) -> Any:
     return None
 
 
+def shared_memory(thing: Any) -> Buffer | None:
+    """A new owner of the memory of a buffer or of PyOpenCL's array, or `None` for host data."""
+    if isinstance(thing, np.ndarray | np.generic) or (wrapper := _from_object(thing)) is None:
+        return None
+    if not isinstance(wrapper, Buffer):
+        release(wrapper)
+        raise TypeError(f"only a Buffer's memory can be shared, not that of {wrapper!r}")
+    return wrapper
+
+
 @overload
 def wrap[T](data: Wrappable[T]) -> T: ...
 @overload

@@ -1,7 +1,8 @@
 """Kernels from one statement."""
 
 from clcommons.algorithms import parameters as lists
-from clcommons.algorithms.job import Job, versioned
+from clcommons.algorithms.temporaries import Temporaries, versioned
+from clcommons.codegen import loops
 from clcommons.execution.wrappers import Queue
 
 
@@ -10,21 +11,15 @@ class Elementwise:
 
     def __init__(self, parameters: str, body: str, preamble: str = "") -> None:
         self._parameters = lists.parse(parameters)
-        self._head = (
-            f"{versioned(preamble)}\n{lists.macros(self._parameters)}"
-            f"INLINE void apply(DECLARED, const long i) {{\n{body}\n;}}"
-        )
+        self._function = f"{versioned(preamble)}\nINLINE void $function(DECLARED) {{\n{body}\n;}}\n"
+        self._unbound = lists.body_of(self._parameters, self._function, False)
 
     def __call__(self, *args: object, queue: Queue | None = None) -> None:
-        with Job(lists.first_buffer(self._parameters, args), queue) as job:
-            tiling = job.tiling(on_cpu=16384, on_gpu=4)
-            kernel = job.kernel("each_apart", tiling, self._head, "elementwise.cl")
-            values, count, is_aliased = lists.prepare(
-                job, self._parameters, args, kernel.item_sizes
-            )
-            if is_aliased:
-                kernel = job.kernel("each", tiling, self._head, "elementwise.cl")
-            job.launch(kernel, tiling.tiles(count), *values, count)
+        with Temporaries(lists.first_buffer(self._parameters, args), queue) as temporaries:
+            sizes = loops.each_kernel(temporaries.cache, self._unbound).item_sizes
+            operands = lists.prepare(temporaries, self._parameters, args, sizes)
+            body = lists.bound(self._unbound, operands)
+            loops.for_each(temporaries.cache, body, queue)
 
 
 def elementwise(parameters: str, body: str, *, preamble: str = "") -> Elementwise:
@@ -32,6 +27,7 @@ def elementwise(parameters: str, body: str, *, preamble: str = "") -> Elementwis
 
     Args:
         parameters: A C parameter list. Pointers are global, and those only read should be `const`.
+            One that is declared as `name[]`, such as a lookup table, may have any length.
         body: One or more statements.
         preamble: Types and functions that they need.
 

@@ -1,20 +1,21 @@
 """Reductions to one value."""
 
-import builtins
-import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from clcommons import dtypes
-from clcommons.algorithms import complex_text, numbers
+from clcommons.algorithms import complex_text
 from clcommons.algorithms import parameters as lists
-from clcommons.algorithms.job import Job, Tiling, check_buffer, versioned
-from clcommons.algorithms.numbers import DType, Monoid
+from clcommons.algorithms.temporaries import Temporaries, check_buffer, versioned
+from clcommons.codegen import loops, numbers
+from clcommons.codegen.bodies import Body, ExpressionBody
+from clcommons.codegen.expression import Node, graph_of, typed
+from clcommons.codegen.numbers import DType, Monoid
+from clcommons.codegen.operations import UFUNCS
 from clcommons.execution.wrappers import Queue
 from clcommons.memory.buffer import Buffer
-from clcommons.programs.program import Kernel
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -25,81 +26,40 @@ _AS_COMPLEX = (
 )
 
 
-def head_of(monoid: Monoid, parameters: str, element: str, preamble: str = "") -> str:
-    """The definitions that reduce.cl and scan.cl build on."""
-    return (
-        f"{dtypes.declaration(monoid.dtype)}{preamble}\n{lists.macros(lists.parse(parameters))}"
-        f"#define ACC {dtypes.c_name(monoid.dtype)}\n#define NEUTRAL neutral()\n"
-        f"{_AS_COMPLEX if monoid.dtype.kind == 'c' else ''}{monoid.helpers}"
-        f"INLINE ACC neutral(void) {{ const ACC value =\n{monoid.neutral}\n; return value; }}\n"
-        f"INLINE ACC combine(const ACC a, const ACC b) {{ return\n{monoid.combine}\n; }}\n"
-        f"INLINE ACC element(DECLARED, const long i) {{ return\n{element}\n; }}\n"
-    )
-
-
-def reduce_levels(
-    job: Job,
-    kernel: Kernel,
-    tiling: Tiling,
-    values: Sequence[object],
-    count: int,
-    itemsize: int,
-    until: int,
-) -> list[Buffer]:
-    """The bytes of the tiles' totals, then of their tiles', down to no more than `until`."""
-    levels: list[Buffer] = []
-    while count > until or (until == 1 and not levels):
-        tiles = builtins.max(tiling.tiles(count), 1)
-        totals = job.temporary(tiles * itemsize)
-        job.launch(
-            kernel, tiles, *values, levels[-1] if levels else totals, totals, count, len(levels)
-        )
-        levels.append(totals)
-        count = tiles
-    return levels
-
-
-def _reduce(
-    head: str, parameters: str, dtype: DType, args: Sequence[object], queue: Queue | None
-) -> Any:
-    listed = lists.parse(parameters)
-    with Job(lists.first_buffer(listed, args), queue) as job:
-        tiling = job.tiling(on_cpu=8192, on_gpu=32)
-        kernel = job.kernel("reduce", tiling, head, "reduce.cl")
-        values, count, _ = lists.prepare(job, listed, args, kernel.item_sizes)
-        total = reduce_levels(job, kernel, tiling, values, count, dtype.itemsize, until=1)[-1]
-        return total.read(queue=queue).view(dtype)[0]
+def _total(temporaries: Temporaries, body: Body, name: str, monoid: Monoid, result: DType) -> Any:
+    out = temporaries.temporary(1, result)
+    loops.reduce(temporaries.cache, body, name, monoid, out, result, temporaries.queue)
+    return out.read(queue=temporaries.queue)[0]
 
 
 class Reduction:
     """What `reduction` returns. Call it with the parameters' arguments, in any context."""
 
-    def __init__(
-        self,
-        monoid: Monoid,
-        parameters: str | None,
-        element: str,
-        preamble: str = "",
-        users_map: str = "",
-    ) -> None:
-        self._recipe = monoid, element, preamble
-        self._parameters = parameters
-        self._users_map = users_map
-        self._heads: dict[tuple[object, ...], str] = {}
+    def __init__(self, monoid: Monoid, parameters: str | None, map: str) -> None:
+        self._monoid, self._parameters, self._map = monoid, parameters, map
+        self._forms: dict[tuple[object, ...], tuple[Body, Monoid]] = {}
 
     def __call__(self, *args: object, queue: Queue | None = None) -> Any:
-        (monoid, element, preamble), parameters = self._recipe, self._parameters
+        parameters, declaration, result = self._parameters, "", self._monoid.dtype
         if parameters is None:
-            stored = check_buffer(args[0], "x").dtype if args else monoid.dtype
-            parameters = numbers.source("x", stored)
-            if stored.names is not None:
-                preamble = dtypes.declaration(stored) + preamble
-        complex_names = _complex_operands(parameters, args) if self._users_map else []
-        key = parameters, preamble, *complex_names
-        if key not in self._heads:
-            complex_text.check(self._users_map, complex_names, preamble, "map")
-            self._heads[key] = head_of(monoid, parameters, element, preamble)
-        return _reduce(self._heads[key], parameters, monoid.dtype, args, queue)
+            stored = check_buffer(args[0], "x").dtype if args else result
+            parameters = f"const {dtypes.c_name(stored)} *x"
+            declaration = dtypes.declaration(stored) if stored.names is not None else ""
+        listed, complex_names = lists.parse(parameters), _complex_operands(parameters, args)
+        key = parameters, declaration, *complex_names
+        if key not in self._forms:
+            monoid = self._monoid._replace(preamble=declaration + self._monoid.preamble)
+            complex_text.check(self._map, complex_names, monoid.preamble, "map")
+            element = as_accumulator(self._map, result)
+            function = f"INLINE ACC $function(DECLARED) {{ return\n{element}\n; }}\n"
+            self._forms[key] = lists.body_of(listed, function, True), monoid
+        unbound, monoid = self._forms[key]
+        with Temporaries(lists.first_buffer(listed, args), queue) as temporaries:
+            kernel = loops.reduction_kernel(temporaries.cache, unbound, "reduction", monoid, result)
+            operands = lists.prepare(temporaries, listed, args, kernel.item_sizes)
+            return _total(
+                temporaries, lists.bound(unbound, operands, True), "reduction", monoid, result
+            )
 
 
 def _complex_operands(parameters: str, args: Sequence[object]) -> list[str]:
@@ -110,11 +70,27 @@ def _complex_operands(parameters: str, args: Sequence[object]) -> list[str]:
     ]
 
 
-def _widened(expression: str) -> str:
-    """`expression` as a complex number. OpenCL would put a real one in both parts."""
-    if expression.lstrip().startswith("{"):
+def as_accumulator(expression: str, dtype: DType) -> str:
+    """`expression` as a complex number if `dtype` is one. OpenCL would put a real in both parts."""
+    if dtype.kind != "c" or expression.lstrip().startswith("{"):
         return expression
     return f"clc_complex(({expression}\n), vec_step(({expression}\n)))"
+
+
+def users_monoid(dtype: DType, neutral: str | float, combine: str, preamble: str) -> Monoid:
+    if dtype == np.float16:
+        raise TypeError("dtype cannot be float16, in which few devices compute; use float32")
+    dtypes.c_name(dtype)
+    if not isinstance(neutral, str):
+        words = ", ".join([str(byte) for byte in dtypes.to_bytes(neutral, dtype)])
+        union = f"union {{ uchar bytes[{dtype.itemsize}]; ACC value; }}"
+        neutral = f"(({union}){{{{{words}}}}}).value"
+    if dtype.kind == "c":
+        complex_text.check(combine, ("a", "b"), preamble, "combine")
+    neutral, combine = as_accumulator(neutral, dtype), as_accumulator(combine, dtype)
+    return Monoid(
+        dtype, neutral, combine, _AS_COMPLEX * (dtype.kind == "c"), preamble=versioned(preamble)
+    )
 
 
 def reduction(
@@ -133,7 +109,8 @@ def reduction(
         neutral: The value that `combine` leaves others unchanged by, as a number or as C text.
         combine: An associative and commutative C expression of `a` and `b`.
         map: A C expression of the parameters and `i`.
-        parameters: A C parameter list. The default is one buffer `x`, of any dtype.
+        parameters: A C parameter list. The default is one buffer `x`, of any dtype. One that is
+            declared as `name[]`, such as a lookup table, may have any length.
         preamble: Types and functions that the expressions need.
 
     Examples:
@@ -144,41 +121,22 @@ def reduction(
         ...     count_over(x, 2)
         np.int64(2)
     """
-    result = np.dtype(dtype)
-    if result == np.float16:
-        raise TypeError("dtype cannot be float16, in which few devices compute; use float32")
-    if not isinstance(neutral, str):
-        words = ", ".join([str(byte) for byte in dtypes.to_bytes(neutral, result)])
-        union = f"union {{ uchar bytes[{result.itemsize}]; ACC value; }}"
-        neutral = f"(({union}){{{{{words}}}}}).value"
+    monoid = users_monoid(np.dtype(dtype), neutral, combine, preamble)
     if parameters is not None:
         lists.parse(parameters)
-    dtypes.c_name(result)
-    if result.kind == "c":
-        complex_text.check(combine, ("a", "b"), preamble, "combine")
-        neutral, combine = _widened(neutral), _widened(combine)
-    element = _widened(map) if result.kind == "c" else map
-    monoid = Monoid(result, neutral, combine)
-    return Reduction(monoid, parameters, element, versioned(preamble), map)
+    return Reduction(monoid, parameters, map)
 
 
-@functools.cache
-def _of_one(operation: str, stored: DType, result: DType) -> Reduction:
-    monoid = numbers.monoid(operation, result)
-    return Reduction(monoid, numbers.source("x", stored), numbers.load("x", stored, monoid.dtype))
-
-
-@functools.cache
-def _sum_of(stored: DType) -> tuple[Reduction, DType]:
-    result = numbers.sum_type(numbers.check_numeric(stored, "buffer"))
-    return _of_one("add", stored, result), result
-
-
-def _as(total: Any, result: DType) -> Any:
-    if total.dtype == result:
-        return total
-    with np.errstate(over="ignore"):
-        return total.astype(result)
+def _reduce(name: str, monoid: Monoid, result: DType, queue: Queue | None, *buffers: Buffer) -> Any:
+    """Reduce one buffer, or the products of two."""
+    with Temporaries(buffers[0], queue) as temporaries:
+        node, *others = map(temporaries.as_input, buffers)
+        dtype = monoid.dtype
+        if others:
+            node = Node(typed(UFUNCS["multiply"], dtype, dtype, dtype), (node, *others), node.shape)
+        axes = tuple(range(len(node.shape)))
+        body = ExpressionBody(graph_of(node), [node], (), node.shape, axes)
+        return _total(temporaries, body, name, monoid, result)
 
 
 def sum(buffer: Buffer, *, queue: Queue | None = None) -> Any:
@@ -194,8 +152,8 @@ def sum(buffer: Buffer, *, queue: Queue | None = None) -> Any:
         ...     algorithms.sum(x)
         np.uint64(300)
     """
-    reduce, result = _sum_of(check_buffer(buffer, "buffer").dtype)
-    return _as(reduce(buffer, queue=queue), result)
+    result = numbers.sum_type(numbers.check_numeric(check_buffer(buffer, "buffer").dtype, "buffer"))
+    return _reduce("sum", numbers.monoid("add", result), result, queue, buffer)
 
 
 def _ordered(buffer: Buffer, name: str) -> DType:
@@ -215,7 +173,7 @@ def min(buffer: Buffer, *, queue: Queue | None = None) -> Any:
         ValueError: It is empty.
     """
     stored = _ordered(buffer, "min")
-    return _as(_of_one("min", stored, stored)(buffer, queue=queue), stored)
+    return _reduce("min", numbers.monoid("min", stored), stored, queue, buffer)
 
 
 def max(buffer: Buffer, *, queue: Queue | None = None) -> Any:
@@ -229,24 +187,7 @@ def max(buffer: Buffer, *, queue: Queue | None = None) -> Any:
         ValueError: It is empty.
     """
     stored = _ordered(buffer, "max")
-    return _as(_of_one("max", stored, stored)(buffer, queue=queue), stored)
-
-
-@functools.cache
-def _place_of(operation: str, stored: DType) -> Reduction:
-    plain = numbers.monoid(operation, stored)
-    pair = dtypes.struct("candidate", [("index", "long"), ("value", plain.dtype)])
-    wins = f"a.value {'<' if operation == 'min' else '>'} b.value"
-    ties = "a.value == b.value"
-    if stored.kind == "f":
-        wins += " || (isnan(a.value) && !isnan(b.value))"
-        ties += " || (isnan(a.value) && isnan(b.value))"
-    combine = f"({wins} || (({ties}) && a.index < b.index)) ? a : b"
-    return Reduction(
-        Monoid(pair, f"{{LONG_MAX, {plain.neutral}}}", combine),
-        numbers.source("x", stored),
-        f"(ACC){{i, {numbers.load('x', stored, plain.dtype)}}}",
-    )
+    return _reduce("max", numbers.monoid("max", stored), stored, queue, buffer)
 
 
 def argmin(buffer: Buffer, *, queue: Queue | None = None) -> np.intp:
@@ -259,7 +200,8 @@ def argmin(buffer: Buffer, *, queue: Queue | None = None) -> np.intp:
     Raises:
         ValueError: It is empty.
     """
-    return np.intp(int(_place_of("min", _ordered(buffer, "argmin"))(buffer, queue=queue)["index"]))
+    monoid = numbers.first_extreme("min", _ordered(buffer, "argmin"))
+    return np.intp(int(_reduce("argmin", monoid, np.dtype(np.int64), queue, buffer)))
 
 
 def argmax(buffer: Buffer, *, queue: Queue | None = None) -> np.intp:
@@ -272,16 +214,8 @@ def argmax(buffer: Buffer, *, queue: Queue | None = None) -> np.intp:
     Raises:
         ValueError: It is empty.
     """
-    return np.intp(int(_place_of("max", _ordered(buffer, "argmax"))(buffer, queue=queue)["index"]))
-
-
-@functools.cache
-def _dot_of(left: DType, right: DType) -> tuple[Reduction, DType]:
-    result = np.result_type(numbers.check_numeric(left, "x"), numbers.check_numeric(right, "y"))
-    monoid = numbers.monoid("add", result)
-    factors = numbers.load("x", left, monoid.dtype), numbers.load("y", right, monoid.dtype)
-    parameters = f"{numbers.source('x', left)}, {numbers.source('y', right)}"
-    return Reduction(monoid, parameters, numbers.product(monoid.dtype, *factors)), result
+    monoid = numbers.first_extreme("max", _ordered(buffer, "argmax"))
+    return np.intp(int(_reduce("argmax", monoid, np.dtype(np.int64), queue, buffer)))
 
 
 def dot(x: Buffer, y: Buffer, *, queue: Queue | None = None) -> Any:
@@ -297,5 +231,9 @@ def dot(x: Buffer, y: Buffer, *, queue: Queue | None = None) -> Any:
     """
     if check_buffer(x, "x").ndim != 1 or check_buffer(y, "y").ndim != 1:
         raise ValueError(f"dot takes 1D buffers, not shapes {x.shape} and {y.shape}")
-    reduce, result = _dot_of(x.dtype, y.dtype)
-    return _as(reduce(x, y, queue=queue), result)
+    if x.shape != y.shape:
+        raise ValueError(f"dot takes the same number of elements twice, not {x.size} and {y.size}")
+    result = np.result_type(
+        numbers.check_numeric(x.dtype, "x"), numbers.check_numeric(y.dtype, "y")
+    )
+    return _reduce("dot", numbers.monoid("add", result), result, queue, x, y)

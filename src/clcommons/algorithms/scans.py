@@ -1,63 +1,68 @@
 """Running totals, and selection by them."""
 
-import functools
-from collections.abc import Sequence
-
 import numpy as np
 
 from clcommons import dtypes
-from clcommons.algorithms import numbers
-from clcommons.algorithms.job import Job, as_bytes, check_buffer
-from clcommons.algorithms.numbers import DType, Monoid
-from clcommons.algorithms.reductions import head_of, reduce_levels, reduction
+from clcommons.algorithms.reductions import reduction, users_monoid
+from clcommons.algorithms.temporaries import Temporaries, as_bytes, check_buffer
+from clcommons.codegen import numbers, scans
+from clcommons.codegen.bodies import Body
+from clcommons.codegen.numbers import DType, Monoid
 from clcommons.execution.wrappers import Queue
 from clcommons.lifetime import let_release
 from clcommons.memory.buffer import Buffer
 
-_FILES = ("group.cl", "reduce.cl", "scan.cl")
 _count_nonzero = reduction(np.uint64, "0", "a + b", map="x[i] != 0")
 
 
-def _head(monoid: Monoid, parameters: str, element: str, store: str) -> str:
+def _scan_text(
+    monoid: Monoid, stored: DType, result: DType, inclusive: bool, flags: DType | None
+) -> tuple[tuple[str, ...], str, Monoid, str]:
+    """The parameters, the element, the monoid and the statement that stores a total."""
+    parameters = [
+        f"global const {dtypes.c_name(stored)} *$x",
+        f"global {dtypes.c_name(result)} *$out",
+    ]
+    element = numbers.load("$x", "$R", stored)
+    if result.kind == "c":
+        element = numbers.cast(element, stored, result)
+    total, finish = "$after" if inclusive else "$before", monoid.result
+    if flags is not None:
+        parameters.append(f"global const {dtypes.c_name(flags)} *$starts")
+        entry = f"(ACC){{{monoid.entry}, $starts[$R] != 0}}"
+        monoid = numbers.segmented(monoid)._replace(entry=entry)
+        total = "$after.total" if inclusive else "($starts[$r] ? neutral_total() : $before.total)"
     return (
-        f"{head_of(monoid, parameters, element)}"
-        f"INLINE void store(DECLARED, long i, ACC before, ACC after) {{ {store} }}\n"
+        tuple(parameters),
+        element,
+        monoid,
+        numbers.store("$out", "$r", result, finish.replace("$sum", total)),
     )
 
 
-def _scan(job: Job, head: str, monoid: Monoid, values: Sequence[object], count: int) -> None:
-    """Total the tiles level by level, and then hand the carries back down."""
-    itemsize = monoid.dtype.itemsize
-    tiling = job.tiling(on_cpu=8192, on_gpu=max(64 // max(itemsize, 4) - 1, 1) | 1)
-    kernel = job.kernel("scan", tiling, head, *_FILES)
-    levels: list[Buffer] = []
-    if count > tiling.tile:
-        reduce = job.kernel("reduce" if monoid.is_commutative else "total", tiling, head, *_FILES)
-        levels = reduce_levels(job, reduce, tiling, values, count, itemsize, tiling.tile)
-    counts = [count, *(level.size // itemsize for level in levels)]
-    unused = levels[0] if levels else values[-1]  # a pointer that the kernel does not follow
-    for level, length in reversed(list(enumerate(counts))):
-        below = levels[level - 1] if level else unused
-        carries = levels[level] if level < len(levels) else below
-        job.launch(kernel, tiling.tiles(length), *values, below, carries, length, level)
+def scan_into(
+    temporaries: Temporaries,
+    source: Buffer,
+    out: Buffer,
+    monoid: Monoid,
+    inclusive: bool,
+    starts: Buffer | None = None,
+) -> None:
+    flags = None if starts is None else starts.dtype
+    parameters, element, monoid, store = _scan_text(
+        monoid, source.dtype, out.dtype, inclusive, flags
+    )
+    arguments = [source, out] if starts is None else [source, out, starts]
+    body = Body("buffer", "", parameters, element, arguments, 1, source.size)
+    scans.scan(temporaries.cache, body, "scan", monoid, temporaries.queue, store)
 
 
-@functools.cache
-def _totals_head(
-    operation: str, stored: DType, result: DType, inclusive: bool
-) -> tuple[str, Monoid]:
-    monoid = numbers.monoid(operation, result)
-    element, total = numbers.load("x", stored, monoid.dtype), "after" if inclusive else "before"
-    if operation == "multiply" and result.kind in "fc":
-        monoid = numbers.running_product(monoid.dtype)
-        element, total = f"scaled({element})", f"unscaled({total})"
-    parameters = f"{numbers.source('x', stored)}, {dtypes.c_name(result)} *out"
-    return _head(monoid, parameters, element, numbers.store("out", result, total)), monoid
-
-
-def scan_into(job: Job, source: Buffer, out: Buffer, operation: str, inclusive: bool) -> None:
-    head, monoid = _totals_head(operation, source.dtype, out.dtype, inclusive)
-    _scan(job, head, monoid, (source, out), source.size)
+def _check_flags(flags: Buffer, name: str, buffer: Buffer) -> None:
+    if check_buffer(flags, name).dtype.kind not in "biu":
+        raise TypeError(f"{name} must hold booleans or integers, not {flags.dtype}")
+    is_flat = min(flags.ndim, check_buffer(buffer, "buffer").ndim) <= 1
+    if flags.size != buffer.size or not (is_flat or flags.shape == buffer.shape):
+        raise ValueError(f"{name} has shape {flags.shape}, and buffer has {buffer.shape}")
 
 
 def scan(
@@ -66,15 +71,24 @@ def scan(
     *,
     inclusive: bool = True,
     out: Buffer | None = None,
+    neutral: str | float | None = None,
+    preamble: str = "",
+    segments: Buffer | None = None,
     queue: Queue | None = None,
 ) -> Buffer:
     """The running totals of all elements, in `out` or in a new flat buffer that the caller owns.
 
     Args:
-        op: `"add"`, `"multiply"`, `"min"` or `"max"`.
+        buffer: Numbers, or with an `op` of your own also vectors or structs of `cl.dtypes`.
+        op: `"add"`, `"multiply"`, `"min"`, `"max"`, or with `neutral` an associative C expression
+            of `a` and the later value `b`.
         inclusive: With `False`, each total is of the elements before its own.
         out: It may be `buffer` itself, and its dtype is the totals'. Without it, as in `np.cumsum`,
             integers add and multiply in 64 bits.
+        neutral: The value that your own `op` leaves others unchanged by, as a number or as C text.
+        preamble: Types and functions that it needs.
+        segments: Booleans or integers. The totals start again at each that is not zero.
+        queue: The default is the current one.
 
     Examples:
         >>> from clcommons.algorithms import scan
@@ -82,38 +96,42 @@ def scan(
         ...     starts.read()
         array([0, 3, 4])
     """
-    if op not in numbers.OPERATIONS:
-        raise ValueError(f"op must be one of {', '.join(numbers.OPERATIONS)}; not {op!r}")
+    stored, is_own = check_buffer(buffer, "buffer").dtype, neutral is not None
+    if not is_own and op not in numbers.OPERATIONS:
+        raise ValueError(
+            f"op must be one of {', '.join(numbers.OPERATIONS)}, or come with neutral=; not {op!r}"
+        )
     is_order = op in ("min", "max")
     kinds = "biuf" if is_order else "biufc"
-    stored = numbers.check_numeric(check_buffer(buffer, "buffer").dtype, "buffer", kinds)
+    if not is_own:
+        numbers.check_numeric(stored, "buffer", kinds)
+    result = stored if is_order or is_own else numbers.sum_type(stored)
     if out is not None:
-        numbers.check_numeric(check_buffer(out, "out", is_written=True).dtype, "out", kinds)
-        if not np.can_cast(stored, out.dtype):
-            raise TypeError(f"out holds {out.dtype}, which cannot take every {stored}")
+        result = check_buffer(out, "out", is_written=True).dtype
+        if not is_own:
+            numbers.check_numeric(result, "out", kinds)
+        if not np.can_cast(stored, result):
+            raise TypeError(f"out holds {result}, which cannot take every {stored}")
         if out.size != buffer.size:
             raise ValueError(f"out has {out.size} elements, and buffer has {buffer.size}")
+    if segments is not None:
+        _check_flags(segments, "segments", buffer)
+    if neutral is None:
+        monoid = numbers.running(op, result)
+    else:
+        monoid = users_monoid(result, neutral, op, preamble)._replace(is_commutative=False)
     with let_release() as own:
-        if out is None:
-            result = stored if is_order else numbers.sum_type(stored)
-            out = own(buffer.mimic(buffer.size, result, "read_write"))
-        with Job(buffer, queue) as job:
+        out = own(buffer.mimic(buffer.size, result, "read_write")) if out is None else out
+        with Temporaries(buffer, queue) as temporaries:
             is_in_place = buffer.span == out.span and stored.itemsize == out.dtype.itemsize
-            source = job.passable(buffer, apart=buffer.shares_memory(out) and not is_in_place)
-            scan_into(job, source, job.passable(out, reads=False, writes=True), op, bool(inclusive))
+            source = temporaries.passable(
+                buffer, apart=buffer.shares_memory(out) and not is_in_place
+            )
+            if segments is not None:
+                segments = temporaries.passable(segments, apart=segments.shares_memory(out))
+            target = temporaries.passable(out, reads=False, writes=True)
+            scan_into(temporaries, source, target, monoid, bool(inclusive), segments)
         return out
-
-
-@functools.cache
-def _selection_head(mask: DType, itemsize: int, counter: DType) -> str:
-    unit, count = numbers.units(itemsize)
-    return _head(
-        numbers.monoid("add", counter),
-        f"{numbers.source('mask', mask)}, const {unit} *data, {unit} *out",
-        "mask[i] != 0",
-        f"for (long u = 0; u < {count} * (after - before); u++) "
-        f"out[before * {count}L + u] = data[i * {count} + u];",
-    )
 
 
 def compress(mask: Buffer, buffer: Buffer, *, queue: Queue | None = None) -> Buffer:
@@ -131,21 +149,24 @@ def compress(mask: Buffer, buffer: Buffer, *, queue: Queue | None = None) -> Buf
         ...         chosen.read()
         array([7, 9])
     """
-    if check_buffer(mask, "mask").dtype.kind not in "biu":
-        raise TypeError(f"mask must hold booleans or integers, not {mask.dtype}")
-    is_flat = min(mask.ndim, check_buffer(buffer, "buffer").ndim) <= 1
-    if mask.size != buffer.size or not (is_flat or mask.shape == buffer.shape):
-        raise ValueError(f"mask has shape {mask.shape}, and buffer has {buffer.shape}")
+    _check_flags(mask, "mask", buffer)
     counter = np.dtype(np.uint32 if mask.size < 2**32 else np.uint64)
-    with let_release() as own, Job(buffer, queue) as job:
-        mask, data = job.passable(mask), job.passable(buffer)
+    unit, count = numbers.units(buffer.dtype.itemsize)
+    parameters = (
+        f"global const {dtypes.c_name(mask.dtype)} *$mask",
+        f"global const {unit} *$data",
+        f"global {unit} *$out",
+    )
+    store = (
+        f"for (long u = 0; u < {count} * ($after - $before); u++) "
+        f"$out[$before * {count}L + u] = $data[$r * {count} + u];"
+    )
+    with let_release() as own, Temporaries(buffer, queue) as temporaries:
+        mask, data = temporaries.passable(mask), temporaries.passable(buffer)
         out = own(buffer.mimic(int(_count_nonzero(mask, queue=queue)), flags="read_write"))
-        head = _selection_head(mask.dtype, buffer.dtype.itemsize, counter)
-        _scan(
-            job,
-            head,
-            numbers.monoid("add", counter),
-            (mask, as_bytes(data), as_bytes(out)),
-            mask.size,
+        arguments = (mask, as_bytes(data), as_bytes(out))
+        body = Body("buffer", "", parameters, "($mask[$R] != 0)", arguments, 1, mask.size)
+        scans.scan(
+            temporaries.cache, body, "compress", numbers.monoid("add", counter), queue, store
         )
         return out

@@ -5,10 +5,11 @@ import functools
 import numpy as np
 
 from clcommons import dtypes
-from clcommons.algorithms import numbers
-from clcommons.algorithms.job import Job, as_bytes, check_buffer
-from clcommons.algorithms.numbers import DType
 from clcommons.algorithms.scans import scan_into
+from clcommons.algorithms.temporaries import Temporaries, as_bytes, check_buffer
+from clcommons.codegen import numbers
+from clcommons.codegen.kernel_cache import Source, kernel_file
+from clcommons.codegen.numbers import DType
 from clcommons.execution.wrappers import Queue
 from clcommons.memory.buffer import Buffer
 
@@ -16,15 +17,15 @@ _DIGITS, _DIGIT_BITS = 256, 8
 _MAX_SHARE = 1 << 30  # a work-group counts in 32 bits
 
 
-@functools.cache
-def _head(key: DType, value_size: int) -> str:
+def _source(key: DType, value_size: int, items: int) -> Source:
     bits = np.dtype(f"u{key.itemsize}")
     infinity = np.array(np.inf, f"f{key.itemsize}").view(bits)
     unit, count = numbers.units(value_size) if value_size else ("uchar", 0)
-    return (
-        f"#define KEY {dtypes.c_name(bits)}\n#define KIND '{key.kind}'\n"
+    return Source(
+        f"#define ITEMS {items}\n#define KEY {dtypes.c_name(bits)}\n#define KIND '{key.kind}'\n"
         f"#define INFINITY_BITS {infinity}UL\n#define UNIT {unit}\n#define UNITS {count}\n"
         "#define ACC uint\n#define NEUTRAL 0\n#define combine(a, b) ((a) + (b))\n"
+        f"{kernel_file('group.cl')}{kernel_file('sort.cl')}"
     )
 
 
@@ -67,30 +68,31 @@ def sort(keys: Buffer, values: Buffer | None = None, *, queue: Queue | None = No
     value_size = values.nbytes // count if values is not None and count else 0
     if count < 2:
         return
-    with Job(keys, queue) as job:
-        tiling = job.tiling(
-            on_cpu=1 << 16, on_gpu=11 if key.itemsize == 4 and not value_size else 7
-        )
-        tally, scatter = (
-            job.kernel(name, tiling, _head(key, value_size), "group.cl", "sort.cl")
-            for name in ("count", "scatter")
-        )
-        wanted = job.shop.compute_units * (4 if tiling.group == 1 else 16)
+    with Temporaries(keys, queue) as temporaries:
+        cache, group = temporaries.cache, temporaries.cache.group
+        items = 1 << 16 if group == 1 else 11 if key.itemsize == 4 and not value_size else 7
+        write = functools.partial(_source, key, value_size, items)
+        kernels, tile = cache.kernels(("sort", key, value_size), write), group * items
+        wanted = cache.compute_units * (4 if group == 1 else 16)
         wanted = max(wanted, count // _MAX_SHARE + 1)
-        share = -(-tiling.tiles(count) // wanted) * tiling.tile
+        share = -(-count // (tile * wanted)) * tile
         groups = -(-count // share)
 
-        table = job.temporary(_DIGITS * groups, np.uint64)
-        key_sides = [as_bytes(job.passable(keys, writes=True)), job.temporary(keys.nbytes)]
-        value_sides = [job.temporary(1)] * 2
+        table = temporaries.temporary(_DIGITS * groups, np.uint64)
+        key_sides = [
+            as_bytes(temporaries.passable(keys, writes=True)),
+            temporaries.temporary(keys.nbytes),
+        ]
+        value_sides = [temporaries.temporary(1)] * 2
         if values is not None and value_size:
             value_sides = [
-                as_bytes(job.passable(values, writes=True)),
-                job.temporary(values.nbytes),
+                as_bytes(temporaries.passable(values, writes=True)),
+                temporaries.temporary(values.nbytes),
             ]
         for shift in range(0, 8 * key.itemsize, _DIGIT_BITS):  # an even number of passes
-            job.launch(tally, groups, key_sides[0], table, count, share, shift)
-            scan_into(job, table, table, "add", False)
-            job.launch(scatter, groups, *key_sides, *value_sides, table, count, share, shift)
+            place = table, count, share, shift
+            kernels["sort_count"](groups * group, key_sides[0], *place, queue=queue)
+            scan_into(temporaries, table, table, numbers.monoid("add", table.dtype), False)
+            kernels["sort_scatter"](groups * group, *key_sides, *value_sides, *place, queue=queue)
             key_sides.reverse()
             value_sides.reverse()

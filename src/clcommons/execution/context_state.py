@@ -78,6 +78,9 @@ class ContextState(Resource):
         self.cache: dict[Any, Any] = {}
         self.is_shared = False  # with another library, whose commands cannot wait for the host
         self.closed = False
+        self.array_device: Any = None  # set by the first array
+        # Arrays replace this. It submits the work that they have put off for a queue, or for all.
+        self.submit_expressions: Callable[[Any], object] = lambda queue: None
 
     def device_handle(self, device: Device | None) -> CData:
         """The handle of `device`, which must be one of the context's, or of its first."""

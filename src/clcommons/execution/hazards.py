@@ -5,6 +5,7 @@ the two writes. An `enqueue` twin follows only the inherited ones, which its cal
 such as those of a pooled block's previous owner. raw/hazards.c adds uses and finds conflicts.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from clcommons.execution.event_state import Failure
@@ -48,6 +49,8 @@ class HazardTracker:
 
     Attributes:
         deferred: The uses by deferred commands, if there are any.
+        before_write: What to call, outside the lock, before anything can write here. An array
+            expression that reads the block and has not been computed sets it.
         failure: That of a plain verb which was to write here.
         mappings: The open mappings, if there are any.
         foreign_queues: The queues on which another library may use the block.
@@ -57,14 +60,15 @@ class HazardTracker:
     """
 
     __slots__ = (
-        "deferred", "failure", "foreign_queues", "is_read_only", "mappings", "may_read",
-        "may_write", "reads", "shadow", "writes",
+        "before_write", "deferred", "failure", "foreign_queues", "is_read_only", "mappings",
+        "may_read", "may_write", "reads", "shadow", "writes",
     )  # fmt: skip
 
     def __init__(self) -> None:
         self.writes: dict[QueueState, Use] = {}
         self.reads: dict[QueueState, Use] = {}
         self.deferred: Any = None
+        self.before_write: Callable[[HazardTracker], object] | None = None
         self.failure: Failure | None = None
         self.mappings: Reservations[Any] | None = None
         self.foreign_queues: tuple[QueueState, ...] = ()
@@ -81,7 +85,11 @@ class HazardTracker:
             self.deferred or self.failure or self.shadow or (mappings and mappings.writers.entries)
         )
         self.may_read = not is_held_up and where
-        self.may_write = not (mappings or self.is_read_only) and self.may_read
+        self.may_write = not (mappings or self.is_read_only or self.before_write) and self.may_read
+
+    def announce_write(self) -> None:
+        if before_write := self.before_write:
+            before_write(self)
 
     def raise_failure(self) -> None:
         if failure := self.failure:

@@ -211,4 +211,14 @@ def choose_queue(context: ContextState, queue: Any) -> QueueState:
     return chosen
 
 
+def queue_of_scope(context: ContextState, scope: scopes.Scope | None) -> QueueState:
+    """Where a verb went while `scope` was current, or the current queue if that one is gone."""
+    queue = None if scope is None else scope.queue
+    if scope is None or (queue is not None and queue.released):
+        return choose_queue(context, None)
+    if queue is None or lock_of(queue) is not context.lock:
+        return context.default_queue or default_queue(context)
+    return choose_queue(context, queue)
+
+
 core.register(QueueState=QueueState, choose_queue=choose_queue)

@@ -49,6 +49,8 @@ def _submit_general(
     mode: int,
 ) -> EventState | None:
     events, context = event_list(wait_for), queue.context
+    for operand in writes:
+        state_of(operand).hazards.announce_write()
     with queue.lock:
         operands = [state_in(context, operand, "memory") for operand in writes + reads]
         accesses = [operand._access(True) for operand in writes]
@@ -84,6 +86,7 @@ def finish_verb(event: EventState) -> None:
 
 def finish(queue: QueueState) -> None:
     """Wait for all of a queue's commands, and raise if a plain verb among them failed."""
+    queue.context.submit_expressions(queue)
     submit(CommandType.MARKER, None, (), (), queue, (), FOLLOWS | WAITS)
 
 

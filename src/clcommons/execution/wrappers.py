@@ -378,6 +378,7 @@ class Queue(ContextObject[QueueState]):
 
     def _synchronise(self, kind: CommandType, mode: int, wait_for: WaitFor) -> "Event[None]":
         events = event_list(wait_for)
+        self._live().context.submit_expressions(self._resource)
         mode |= 0 if events else FOLLOWS
         return cast(Event[None], submit(kind, None, (), (), self._live(), events, mode))
 

@@ -465,6 +465,8 @@ class DeviceArray(Memory):
             raise ValueError('this Buffer shares a read-only array, so it maps only with "r"')
         if storage.flags & NO_HOST_READ and flags not in ("w", "write", MapFlags.WRITE):
             raise self._forbidden("read")
+        if writes:
+            storage.hazards.announce_write()
         with storage.lock:
             chosen = choose_queue(storage.context, queue)
             chosen.check()

@@ -95,6 +95,11 @@ class Memory(ContextObject[Storage]):
     ) -> Storage:
         raise NotImplementedError
 
+    def extract(self) -> CData:
+        """The CFFI handle, borrowed."""
+        self._live().hazards.announce_write()
+        return super().extract()
+
     def _access(self, writes: bool) -> Access:
         check_usable(self._live(), writes)
         return Access(self._resource, self._layout.offset, self._layout.stop, writes)

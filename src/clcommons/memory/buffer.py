@@ -16,7 +16,7 @@ from clcommons.memory.allocation import wait_for_released_memory
 from clcommons.memory.array import DeviceArray
 from clcommons.memory.array_base import ArrayBase
 from clcommons.memory.base import layout_of, view_of
-from clcommons.memory.flags import CHOOSABLE, flag_bits
+from clcommons.memory.flags import CHOOSABLE, READ_WRITE, flag_bits
 from clcommons.memory.layout import Layout, dense_layout, derived
 from clcommons.memory.sharing import shared_storage
 from clcommons.memory.steps import is_pattern
@@ -176,6 +176,7 @@ class Buffer(DeviceArray):
 
     def extract(self) -> CData:
         """The CFFI handle, borrowed. A slice gives a sub-buffer. The pool never reuses it."""
+        self._live().hazards.announce_write()
         with self._resource.lock:
             storage = self._live()
             handle = storage.sub_buffer(self._layout, "a Buffer with a handle")[0]
@@ -226,3 +227,11 @@ class Buffer(DeviceArray):
 
 
 core.register(Buffer=Buffer)
+
+
+def allocate(
+    context: ContextState, shape: int | tuple[int, ...], dtype: DType | None = None
+) -> Buffer:
+    """A new buffer for the library's own use. The caller must be keeping `context` alive."""
+    buffer = object.__new__(Buffer)
+    return buffer._allocate(context.lender, context, dense_layout(shape, dtype), READ_WRITE)

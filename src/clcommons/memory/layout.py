@@ -119,9 +119,9 @@ core.register(Layout=Layout)
 
 
 @functools.lru_cache(4096)
-def derived(derive: Callable[..., Layout], layout: Layout, *arguments: Hashable) -> Layout:
+def derived(derive: Callable[..., Layout], *arguments: Hashable) -> Layout:
     """The layout of a view. Loops repeat their views, and a launch knows them by identity."""
-    return derive(layout, *arguments)
+    return derive(*arguments)
 
 
 def _checked_layout(shape: object, dtype: Any) -> Layout:
@@ -149,3 +149,21 @@ def dense_layout(shape: Any, dtype: Any) -> Layout:
             _dense_layouts.clear()
         _dense_layouts[key] = layout, dtype  # kept, so that no other object gets its identity
     return layout
+
+
+def strided_layout(
+    shape: tuple[int, ...], dtype: DType, offset: int, strides: tuple[int, ...]
+) -> Layout:
+    """The layout of another kind of array, with its offset and strides in bytes."""
+    packed, span = dense_layout(shape, dtype), dtype.itemsize
+    if packed.dtype != dtype:
+        raise ValueError("the array must be in the machine's byte order")
+    kept = list(packed.strides)
+    for axis in reversed(range(len(shape) if packed.size else 0)):
+        if shape[axis] > 1:
+            kept[axis] = stride = strides[axis]
+            if stride < span:
+                fault = "reversed" if stride < 0 else "transposed" if stride else "broadcast"
+                raise ValueError(f"the array must be in C order, or a slice of that; not {fault}")
+            span += (shape[axis] - 1) * stride
+    return Layout(packed.shape, packed.dtype, offset if packed.size else 0, tuple(kept))

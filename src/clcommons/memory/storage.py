@@ -116,6 +116,13 @@ class Storage(ContextResource):
         """Whether every command that was issued on it is known to have ended."""
         return not self.hazards.busy_queues()
 
+    @property
+    def is_written_unseen(self) -> bool:
+        """Whether it can change without a command of ours."""
+        hazards = self.hazards
+        is_lent = hazards.mappings or (self._loan is not None and self._loan() is not None)
+        return bool(is_lent or not self.key or self.exported or hazards.foreign_queues)
+
     def may_hold(self, array: Array) -> bool:
         """Whether `array` may lie in the block itself, as a shared or a once mapped one can."""
         is_exposed = self.host is not None and (not self.key or self._loan is not None)
@@ -209,8 +216,8 @@ class Storage(ContextResource):
         self.life += 1
         hazards = self.hazards
         hazards.inherit()  # the next owner cannot know of these uses
-        if hazards.failure is not None:
-            hazards.failure = None
+        if hazards.failure or hazards.before_write:
+            hazards.failure = hazards.before_write = None
             hazards.refresh()
         try:
             if self.sub_buffers:

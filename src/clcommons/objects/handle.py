@@ -270,7 +270,7 @@ def wrapper_of[H: Handle[Any]](c_type: str, kind: Callable[[], type[H]]) -> Deco
 def new_lender() -> Handle[Any]:
     """A wrapper of nothing. Views that it lends work until it is released."""
     lender: Handle[Any] = Handle._blank()
-    lender._owner, lender._released = None, False
+    lender._resource, lender._owner, lender._released = None, None, False
     return lender
 
 

@@ -81,6 +81,11 @@ class ImageStorage(Storage):
         self.kind, self.shape, self.format = kind, shape, format
         self._rows: dict[CData, ImageStorage] = {}  # by queue
 
+    def export(self) -> None:
+        super().export()
+        if isinstance(self.parent, Storage):
+            self.parent.export()
+
     @property
     def operand(self) -> Storage:
         # PoCL crashes in the commands for an image in a buffer, and the buffer's do the same work.

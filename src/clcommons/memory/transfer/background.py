@@ -24,6 +24,8 @@ def start(transfer: Transfer, mode: int, then: Callable[[], object] | None = Non
     if then is None and (is_left_to_driver or not transfer.may_block()):
         done: EventState = transfer.by_driver(mode | HELD | KEEPS)
         return done
+    if transfer.to_device:
+        transfer.storage.hazards.announce_write()
     with context.lock:
         return _start_with_host_step(transfer, mode, then)
 

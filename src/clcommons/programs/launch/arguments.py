@@ -3,6 +3,7 @@
 import enum
 import struct
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
@@ -40,6 +41,18 @@ INTEGERS = {bool, int, *(np.dtype(code).type for code in "bBhHiIlLqQ")}
 _REALS = {*INTEGERS, float, np.float16, np.float32, np.float64}
 _MAX_CHECKED_VIEWS = 128
 _NULL_HANDLE = handle_bytes(NULL)
+
+
+class KernelArgument:
+    """The base of objects that are no buffer but can stand for one in a launch, as arrays do."""
+
+    __slots__ = ()
+
+    def _for_kernel(
+        self, is_pointer: bool, writes: bool
+    ) -> tuple[Any, Callable[[Any], object] | None]:
+        """What to pass instead, and anything that must be done on the queue afterwards."""
+        raise NotImplementedError
 
 
 class Local:

@@ -1,26 +1,30 @@
 """Kernels, and launching them."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from clcommons.checks import expect, to_size, to_sizes
 from clcommons.devices.device import Device
-from clcommons.enums import DeviceType
+from clcommons.enums import CommandType, DeviceType
 from clcommons.errors import UnsupportedError
-from clcommons.execution.modes import EVENT, PLAIN
+from clcommons.execution.modes import EVENT, FOLLOWS, PLAIN
 from clcommons.execution.queue_state import choose_queue
-from clcommons.execution.submit import event_list
+from clcommons.execution.submit import event_list, submit
 from clcommons.execution.wrappers import ContextObject, Event, Queue, WaitFor, context_query
+from clcommons.memory.base import Memory
 from clcommons.memory.svm import SVM
 from clcommons.objects.handle import (
     CachedQuery,
     held,
     state_in,
+    state_of,
 )
 from clcommons.objects.query import TEXT, UINT, Query, version_of
 from clcommons.programs.launch import worksize
+from clcommons.programs.launch.arguments import KernelArgument, ObjectRule, Rule
 from clcommons.programs.launch.group_info import SubGroupInfo, WorkGroupInfo
 from clcommons.programs.launch.state import KernelState
 from clcommons.programs.launch.worksize import Sizes
@@ -44,6 +48,20 @@ def accelerated[T](checked: T) -> T:
     )
     quick.__doc__ = base.__doc__
     return cast(T, quick)
+
+
+def _stand_ins(rules: Sequence[Rule], args: Sequence[object]) -> tuple[Sequence[object], list[Any]]:
+    """The arguments as the C launch is likeliest to know them, and what must follow the launch."""
+    if len(args) != len(rules):
+        return args, []
+    plain: list[object] = []
+    endings: list[Any] = []
+    for rule, value in zip(rules, args, strict=True):
+        if isinstance(value, KernelArgument):
+            value, ending = value._for_kernel(isinstance(rule, ObjectRule), rule.writes)
+            endings += filter(None, [ending])
+        plain.append(rule.plainer(value))
+    return plain, endings
 
 
 class KernelBase(ContextObject[KernelState]):
@@ -75,7 +93,7 @@ class KernelBase(ContextObject[KernelState]):
         Args:
             global_size: Work-items in 1 to 3 dimensions, dimension 0 first. Zero does nothing.
             args: Numbers for scalars; tuples or NumPy values for vectors; NumPy records for
-                structs; a `Buffer`, `SVM`, `Image`, `Sampler`, `Pipe` or `Local` for the rest.
+                structs; a `Buffer`, array, `SVM`, `Image`, `Sampler`, `Pipe` or `Local` for others.
             local_size: The work-group. By default, what the kernel requires or the driver picks.
             offset: The first global id.
             queue: The default is the current one.
@@ -123,17 +141,25 @@ class KernelBase(ContextObject[KernelState]):
         """A launch that the C methods have declined, since something about it is new or unusual."""
         chosen, events = choose_queue(self._live().context, queue), event_list(wait_for)
         work, state = worksize.parse(global_size, local_size, offset), self._checker()
-        if len(args) == len(rules := state.rules or ()):
-            plain = [rule.plainer(value) for rule, value in zip(rules, args, strict=True)]
-            if any(map(operator.is_not, plain, args)) or list in map(
-                type, (global_size, local_size, offset)
-            ):
-                again: Any = self.enqueue if mode == EVENT else self
-                sizes, local, start = work
-                return again(
-                    sizes, *plain, local_size=local, offset=start, queue=chosen, wait_for=events
-                )
+        plain, endings = _stand_ins(state.rules or (), args)
+        if any(map(operator.is_not, plain, args)) or list in map(
+            type, (global_size, local_size, offset)
+        ):
+            again: Any = self.enqueue if mode == EVENT else self
+            sizes, local, start = work
+            event = again(
+                sizes, *plain, local_size=local, offset=start, queue=chosen, wait_for=events
+            )
+            for ending in endings:
+                ending(chosen)
+            if event is None or not endings:
+                return event
+            with event:  # the caller's event must include what came after the launch
+                return submit(CommandType.MARKER, None, (), (), chosen, (), EVENT | FOLLOWS)
         values = state.check(args)
+        for rule, value in zip(state.rules or (), values, strict=True):
+            if rule.writes and isinstance(value, Memory):
+                state_of(value).hazards.announce_write()
         with chosen.lock:
             return self._live().launch(self, chosen, work, values, events, mode)
 
@@ -149,7 +175,8 @@ class KernelBase(ContextObject[KernelState]):
         Args:
             args: As for a launch.
         """
-        self._checker().check(args)
+        state = self._checker()
+        state.check(_stand_ins(state.rules or (), args)[0])
         return BoundKernel(
             self, tuple(a.copy() if isinstance(a, np.ndarray | np.void | list) else a for a in args)
         )

@@ -30,14 +30,14 @@ INLINE void move_value(global const UNIT *from, long source, global UNIT *to, lo
 
 #if GROUP == 1
 
-KERNEL count(global const KEY *keys, global ulong *table, long n, long share, int shift) {
+KERNEL sort_count(global const KEY *keys, global ulong *table, long n, long share, int shift) {
     uint counts[DIGITS];
     for (int digit = 0; digit < DIGITS; digit++) counts[digit] = 0;
     for (long i = SHARE_START, stop = SHARE_STOP; i < stop; i++) counts[digit_of(keys[i], shift)]++;
     for (int digit = 0; digit < DIGITS; digit++) table[TABLE(digit)] = counts[digit];
 }
 
-KERNEL scatter(SCATTER_PARAMETERS) {
+KERNEL sort_scatter(SCATTER_PARAMETERS) {
     ulong places[DIGITS];
     for (int digit = 0; digit < DIGITS; digit++) places[digit] = table[TABLE(digit)];
     for (long i = SHARE_START, stop = SHARE_STOP; i < stop; i++) {
@@ -53,7 +53,7 @@ KERNEL scatter(SCATTER_PARAMETERS) {
 #define EACH_ROW _Pragma("unroll") for (int row = 0; row < 8; row++)
 #define COUNTER(index) counters[(index) + (index) / 32]
 
-KERNEL count(global const KEY *keys, global ulong *table, long n, long share, int shift) {
+KERNEL sort_count(global const KEY *keys, global ulong *table, long n, long share, int shift) {
     local uint counts[DIGITS];
     const int id = get_local_id(0);
     for (int digit = id; digit < DIGITS; digit += GROUP) counts[digit] = 0;
@@ -103,7 +103,7 @@ INLINE void split(local KEY *tile, local ushort *origins, local uint *counters, 
 }
 
 /* Tiles are sorted in local memory first, so that neighbours write to neighbouring places. */
-KERNEL scatter(SCATTER_PARAMETERS) {
+KERNEL sort_scatter(SCATTER_PARAMETERS) {
     local KEY tile[TILE];
     local ushort origins[UNITS ? TILE : 1], firsts[DIGITS], ends[DIGITS];
     local uint counters[8 * GROUP + GROUP / 4], room[SCAN_ROOM];

@@ -4,6 +4,14 @@
  * totals of the tiles below are replaced by their carries.
  */
 
+#define TILE (GROUP * ITEMS)
+
+INLINE ACC fetch(PARAMETERS, global const ACC *below, bool is_upper, bool is_whole, long i, long n) {
+    if (!is_whole && i >= n) return NEUTRAL;
+    if (is_upper) return below[i];
+    return element(ARGUMENTS, i);
+}
+
 INLINE void put(PARAMETERS, global ACC *below, bool is_upper, long i, ACC before, ACC after) {
     if (is_upper) below[i] = before;
     else store(ARGUMENTS, i, before, after);
@@ -19,15 +27,15 @@ INLINE void scan_tile(PARAMETERS, global ACC *below, bool is_upper, long start, 
     }
 }
 
-KERNEL scan(PARAMETERS, global void *below, global const void *carries, long n, int level) {
+KERNEL SCAN(PARAMETERS, global void *below, global const void *carries, long n, int level) {
     const long tile = get_group_id(0);
     const ACC carry = tile ? ((global const ACC *)carries)[tile] : NEUTRAL;
     if (level) scan_tile(ARGUMENTS, below, true, tile * TILE, n, carry);
     else scan_tile(ARGUMENTS, below, false, tile * TILE, n, carry);
 }
 
-/* Like reduce, but in the order of the elements. */
-KERNEL total(PARAMETERS, global const void *below, global void *totals, long n, int level) {
+/* The total of each tile, in the order of its elements. */
+KERNEL TOTAL(PARAMETERS, global const void *below, global void *totals, long n, int level) {
     ACC sum = NEUTRAL;
     for (long i = get_group_id(0) * (long)TILE, stop = min(n, i + TILE); i < stop; i++)
         sum = combine(sum, fetch(ARGUMENTS, below, level, true, i, n));
@@ -36,7 +44,7 @@ KERNEL total(PARAMETERS, global const void *below, global void *totals, long n, 
 
 #else
 
-KERNEL total(PARAMETERS, global const void *below, global void *totals, long n, int level) {
+KERNEL TOTAL(PARAMETERS, global const void *below, global void *totals, long n, int level) {
     local ACC room[SCAN_ROOM];
     const long start = get_global_id(0) * (long)ITEMS;
     ACC sum = NEUTRAL, all;
@@ -45,7 +53,7 @@ KERNEL total(PARAMETERS, global const void *below, global void *totals, long n, 
     if (get_local_id(0) == 0) ((global ACC *)totals)[get_group_id(0)] = all;
 }
 
-KERNEL scan(PARAMETERS, global void *below, global const void *carries, long n, int level) {
+KERNEL SCAN(PARAMETERS, global void *below, global const void *carries, long n, int level) {
     local ACC sums[TILE + 1], room[SCAN_ROOM];
     /* Last to first: the end of the input is what the reduction has left in the cache. */
     const long tile = get_num_groups(0) - 1 - get_group_id(0), start = tile * TILE;

@@ -1,0 +1,766 @@
+"""`Array`, and recording an elementwise operation on arrays."""
+
+import functools
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, Self, final
+
+import numpy as np
+
+from clcommons.array.device import ArrayDevice, chosen_device
+from clcommons.array.evaluation import copy_of
+from clcommons.array.promotion import WEAK_TYPES, constant, resolve
+from clcommons.array.shapes import Axes, Shape, broadcast
+from clcommons.codegen.expression import Node, Typed, dense_strides, stored
+from clcommons.conversion import Array as HostArray
+from clcommons.conversion import DType
+from clcommons.errors import ReleasedError
+from clcommons.memory.base import layout_of, view_of
+from clcommons.memory.buffer import Buffer, allocate
+from clcommons.memory.flags import READ_ONLY
+from clcommons.memory.layout import derived, strided_layout
+from clcommons.memory.mapping import Mapped
+from clcommons.objects.handle import lock_of, state_of
+from clcommons.programs.launch.arguments import KernelArgument
+
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+_DLPACK_CPU, _DLPACK_OPENCL = 1, 4
+_INFO_KEYS = ("shape", "dtype", "ndim", "size", "nbytes", "device")
+
+
+class _Released:
+    """What a released array has in place of its node."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise ReleasedError("this Array has been released")
+
+
+_RELEASED: Any = _Released()
+
+
+def _namespace() -> Any:
+    """The standard's functions, most of which are built on this class."""
+    return sys.modules[__package__]
+
+
+def _defers_to(other: object) -> bool:
+    """Whether an operand's own class should get the chance to handle an operator."""
+    is_data = isinstance(other, list | tuple | range) or hasattr(other, "__array__")
+    return not is_data or getattr(other, "__array_ufunc__", True) is None
+
+
+def _operator(name: str, is_reflected: bool = False) -> Callable[["Array", Any], "Array"]:
+    def method(self: "Array", other: Any) -> Any:
+        if (
+            type(other) is not Array
+            and not isinstance(other, int | float | complex)
+            and _defers_to(other)
+        ):
+            return NotImplemented
+        return apply(name, other, self) if is_reflected else apply(name, self, other)
+
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[["Array", Any], "Array"], ...]:
+    """An operator, its reflected form and its in-place form."""
+
+    def in_place(self: "Array", other: Any) -> "Array":
+        return update(self, apply(name, self, other))
+
+    return _operator(name), _operator(name, True), in_place
+
+
+def _function(name: str) -> Callable[..., Any]:
+    """A method that is the function of that name, with the array as its first argument."""
+
+    def method(self: "Array", *arguments: Any, **named: Any) -> Any:
+        return getattr(_namespace(), name)(self, *arguments, **named)
+
+    return method
+
+
+def _reduction(name: str, takes_dtype: bool = False) -> Callable[..., "Array"]:
+    """A method with NumPy's signature."""
+
+    def with_dtype(
+        self: "Array", axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+    ) -> Any:
+        return deliver(
+            getattr(_namespace(), name)(self, axis=axis, dtype=dtype, keepdims=keepdims), out
+        )
+
+    def without(self: "Array", axis: Axes = None, out: Any = None, keepdims: bool = False) -> Any:
+        return deliver(getattr(_namespace(), name)(self, axis=axis, keepdims=keepdims), out)
+
+    return with_dtype if takes_dtype else without
+
+
+@final
+class Array(KernelArgument):
+    """An array of the Python array API standard, in a device's memory.
+
+    It comes from a function such as `asarray` or `zeros`. It has NumPy's operators, indexing and
+    usual methods, and any kernel takes it for a pointer.
+
+    Examples:
+        >>> import clcommons.array as xp
+        >>> x = xp.arange(6, dtype=xp.float32).reshape(2, 3)
+        >>> (x - x.mean(0)) * 2
+        Array([[-3., -3., -3.],
+               [ 3.,  3.,  3.]], dtype=float32)
+    """
+
+    # One that `_is_alone` has no view and no buffer on its memory, so it may move to other memory.
+    __slots__ = ("__weakref__", "_device", "_is_alone", "_node")
+    _device: ArrayDevice
+    _is_alone: bool
+    _node: Node
+    __array_priority__ = 100
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self) -> None:
+        self._node = _RELEASED
+        raise TypeError("an Array comes from a function of clcommons.array, such as asarray")
+
+    def __del__(self, released: Any = _RELEASED) -> None:
+        if self._node is not released and self._node.args:
+            self._device.evaluator.pending.pop(self._node, None)
+
+    @property
+    def shape(self) -> Shape:
+        """The length of each axis."""
+        return self._node.shape
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements, as NumPy's dtype."""
+        return self._node.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._node.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self._node.shape)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self._node.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of all elements."""
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> ArrayDevice:
+        """Where it lives, to pass as `device=`."""
+        return self._device
+
+    @property
+    def T(self) -> "Array":
+        """A view with the axes reversed."""
+        return self.transpose()
+
+    mT = property(_function("matrix_transpose"), doc="A view with the last two axes swapped.")
+    real = property(_function("real"), doc="A view of the real parts.")
+    imag = property(_function("imag"), doc="A view of the imaginary parts.")
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
+    def __matmul__(self, other: Any) -> "Array":
+        product: Array = _namespace().matmul(self, other)
+        return product
+
+    def __rmatmul__(self, other: Any) -> "Array":
+        product: Array = _namespace().matmul(other, self)
+        return product
+
+    def __imatmul__(self, other: Any) -> "Array":
+        return update(self, self @ other)
+
+    def __divmod__(self, other: Any) -> "tuple[Array, Array]":
+        return self // other, self % other
+
+    def __neg__(self) -> "Array":
+        return apply("negative", self)
+
+    def __pos__(self) -> "Array":
+        return apply("positive", self)
+
+    def __abs__(self) -> "Array":
+        return apply("abs", self)
+
+    def __invert__(self) -> "Array":
+        return apply("bitwise_invert", self)
+
+    def __getitem__(self, key: Any, /) -> "Array":
+        """A view for slices, and a copy for a full integer index, a mask or integer arrays."""
+        selected: Array = _namespace().indexing.get_item(self, key)
+        return selected
+
+    def __setitem__(self, key: Any, value: Any, /) -> None:
+        _namespace().indexing.set_item(self, key, value)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["Array"]:
+        if not self.shape:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(self.shape[0]))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
+    sum, prod = _reduction("sum", True), _reduction("prod", True)
+    min, max = _reduction("min"), _reduction("max")
+    argmin, argmax = _reduction("argmin"), _reduction("argmax")
+    all, any = _reduction("all"), _reduction("any")
+    conj = conjugate = _function("conj")
+    nonzero = _function("nonzero")
+
+    def mean(
+        self, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+    ) -> Any:
+        """`mean`, with NumPy's signature."""
+        return deliver(_namespace().mean(self._as(dtype), axis=axis, keepdims=keepdims), out)
+
+    def var(
+        self,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+    ) -> Any:
+        """`var`, with NumPy's signature."""
+        return deliver(
+            _namespace().var(self._as(dtype), axis=axis, correction=ddof, keepdims=keepdims), out
+        )
+
+    def std(
+        self,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+    ) -> Any:
+        """`std`, with NumPy's signature."""
+        return deliver(
+            _namespace().std(self._as(dtype), axis=axis, correction=ddof, keepdims=keepdims), out
+        )
+
+    def cumsum(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+        """`cumulative_sum`, by default of the flattened array."""
+        return deliver(_namespace().cumulative_sum(self._along(axis), axis=axis, dtype=dtype), out)
+
+    def cumprod(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+        """`cumulative_prod`, by default of the flattened array."""
+        return deliver(_namespace().cumulative_prod(self._along(axis), axis=axis, dtype=dtype), out)
+
+    def argsort(self, axis: int | None = -1, kind: str | None = None) -> Any:
+        """`argsort`, which is always stable."""
+        return _namespace().argsort(self._along(axis), axis=axis or 0)
+
+    def sort(self, axis: int = -1, kind: str | None = None) -> None:
+        """Sort in place."""
+        self[...] = _namespace().sort(self, axis=axis)
+
+    def take(self, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+        """`take`, by default from the flattened array."""
+        return deliver(_namespace().take(self._along(axis), indices, axis=axis), out)
+
+    def repeat(self, repeats: Any, axis: int | None = None) -> Any:
+        """`repeat`, with NumPy's signature."""
+        return _namespace().repeat(self, repeats, axis=axis)
+
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        """`clip`, with NumPy's signature."""
+        return deliver(_namespace().clip(self, min, max), out)
+
+    def round(self, decimals: int = 0, out: Any = None) -> Any:
+        """`round`, to a number of decimal places."""
+        scale, xp = 10.0 ** abs(decimals), _namespace()
+        if decimals < 0:
+            return deliver((xp.round(self / scale) * scale).astype(self.dtype), out)
+        is_scaled = decimals and self.dtype.kind in "fc"
+        return deliver(xp.round(self * scale) / scale if is_scaled else xp.round(self), out)
+
+    def dot(self, other: Any, out: Any = None) -> Any:
+        """NumPy's `dot`."""
+        other = _namespace().asarray(other, device=self._device)
+        if not (self.ndim and other.ndim):
+            return deliver(self * other, out)
+        return deliver(
+            _namespace().tensordot(self, other, axes=([-1], [-1 - (other.ndim > 1)])), out
+        )
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> "Array":
+        """The values as another dtype."""
+        converted: Array = _namespace().astype(self, dtype, copy=copy)
+        return converted
+
+    def _as(self, dtype: Any) -> "Array":
+        return self if dtype is None else self.astype(dtype, copy=False)
+
+    def _along(self, axis: int | None) -> "Array":
+        return self.ravel() if axis is None else self
+
+    def copy(self) -> "Array":
+        """A copy, in C order."""
+        return self.astype(self.dtype)
+
+    def __copy__(self) -> "Array":
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> "Array":
+        return self.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _namespace().asarray, (np.asarray(self),)
+
+    def fill(self, value: Any) -> None:
+        """Set every element."""
+        self[...] = value
+
+    def reshape(self, *shape: Any) -> "Array":
+        """`reshape`, with the lengths one by one or as a tuple."""
+        reshaped: Array = _namespace().reshape(self, shape[0] if len(shape) == 1 else shape)
+        return reshaped
+
+    def ravel(self) -> "Array":
+        """The elements along one axis: a view if that can be, and else a copy."""
+        return self.reshape(-1)
+
+    def flatten(self) -> "Array":
+        """A copy along one axis."""
+        return self.copy().reshape(-1)
+
+    def transpose(self, *axes: Any) -> "Array":
+        """`permute_dims`, which by default reverses the axes."""
+        order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None
+        view: Array = _namespace().permute_dims(
+            self, range(self.ndim)[::-1] if order is None else order
+        )
+        return view
+
+    def swapaxes(self, axis1: int, axis2: int) -> "Array":
+        """A view with two axes swapped."""
+        order = list(range(self.ndim))
+        order[axis1], order[axis2] = order[axis2], order[axis1]
+        return self.transpose(order)
+
+    def squeeze(self, axis: Axes = None) -> Any:
+        """`squeeze`, by default of all axes of length 1."""
+        ones = tuple(index for index, length in enumerate(self.shape) if length == 1)
+        return _namespace().squeeze(self, ones if axis is None else axis)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if copy is False:
+            raise ValueError("device memory becomes a NumPy array by a copy, or through mmap()")
+        node, evaluator = self._node, self._device.evaluator
+        node = evaluator.compute(node if node.args or is_contiguous(node) else copy_of(node))
+        return np.asarray(_buffer_of(node).read(), dtype)
+
+    def tolist(self) -> Any:
+        """The values as nested lists of Python's numbers."""
+        return self.__array__().tolist()
+
+    def item(self, *index: Any) -> Any:
+        """One element as a Python number: the only one, or the one at a flat or a full index."""
+        chosen = (
+            self
+            if not index
+            else self[index]
+            if len(index) > 1
+            else self.ravel()[index[0]]
+            if np.ndim(index[0]) == 0
+            else self[index[0]]
+        )
+        if chosen.size != 1:
+            raise ValueError(
+                f"an array of shape {self.shape} is not one number; use any(), all() or an index"
+            )
+        return chosen.__array__().item()
+
+    def _number(self) -> Any:
+        if self.shape:
+            raise TypeError(
+                f"only a 0-d array converts to a number, and this has shape {self.shape}"
+            )
+        return self.__array__().item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __complex__(self) -> complex:
+        return complex(self._number())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu":
+            raise TypeError(f"only an array of integers can be an index, not one of {self.dtype}")
+        return operator.index(self._number())
+
+    def _summary(self) -> tuple[HostArray, dict[str, Any]]:
+        """Enough of the values to print, and NumPy's options that print them as the whole."""
+        options = np.get_printoptions()
+        if self.size <= options["threshold"]:
+            return self.__array__(), {}
+        edge, part = options["edgeitems"], self
+        for axis, length in enumerate(self.shape):
+            if length > 2 * edge + 1:  # one more is kept, which the ellipsis hides
+                part = part.take([*range(edge + 1), *range(length - edge, length)], axis)
+        return part.__array__(), {"threshold": 0}
+
+    def __repr__(self) -> str:
+        if self.released:
+            return "<Array released>"
+        values, options = self._summary()
+        text = np.array2string(values, separator=", ", prefix="Array(", **options)
+        shape = f"shape={self.shape}, " if options or (not self.size and self.ndim > 1) else ""
+        return f"Array({text}, {shape}dtype={self.dtype})"
+
+    def __str__(self) -> str:
+        values, options = self._summary()
+        return np.array2string(values, **options) if self.shape else str(values)
+
+    def __format__(self, specification: str) -> str:
+        return format(self.__array__(), specification) if specification else str(self)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise ValueError(f"api_version must be one of {API_VERSIONS}, not {api_version!r}")
+        return _namespace()
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **named: Any) -> Any:
+        return _namespace().numpy_dispatch.call_ufunc(ufunc, method, inputs, named)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, named: Any) -> Any:
+        return _namespace().numpy_dispatch.call_function(function, arguments, named)
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Other libraries cannot take OpenCL's memory, so they get a copy on the host."""
+        if copy is False or (
+            dl_device is not None and dl_device[0] not in (_DLPACK_CPU, _DLPACK_OPENCL)
+        ):
+            raise BufferError("an Array goes out through DLPack only as a copy on the host")
+        return self.__array__().__dlpack__(max_version=max_version)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_OPENCL, 0
+
+    def to_device(self, device: Any, /, *, stream: Any = None) -> "Array":
+        """This array if it is on `device`, and else a copy there."""
+        if stream is not None:
+            raise ValueError("stream must be None; work goes to the current queue")
+        moved: Array = _namespace().asarray(self, device=chosen_device(device))
+        return moved
+
+    @property
+    def released(self) -> bool:
+        """Whether `release` has been called."""
+        return self._node is _RELEASED
+
+    def release(self) -> None:
+        """Let go of the memory. Views and expressions that still need it keep it."""
+        node, self._node = self._node, _RELEASED
+        self._device.evaluator.pending.pop(node, None)
+
+    def __enter__(self) -> Self:
+        node_of(self)
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        self.release()
+
+    def info(self, key: str | None = None) -> Any:
+        """The attribute `key`, or without one a dict of the shape, dtype, sizes and device."""
+        if key is not None and key not in _INFO_KEYS:
+            raise ValueError(f"Array has no info key {key!r}; it has {', '.join(_INFO_KEYS)}")
+        return (
+            {name: getattr(self, name) for name in _INFO_KEYS}
+            if key is None
+            else getattr(self, key)
+        )
+
+    def _buffer(self) -> Buffer:
+        """A view of the same memory. Even a twin's command on it follows the arrays' work."""
+        buffer = _buffer_of(self._device.evaluator.compute(self._node))
+        with lock_of(buffer):
+            state_of(buffer).hazards.inherit()
+        return buffer
+
+    def wrap(self) -> Buffer:
+        """A `Buffer` on the same memory, which the caller owns. `cl.wrap` calls this.
+
+        Raises:
+            ValueError: This view is transposed, reversed or broadcast, as no buffer can be.
+        """
+        self._is_alone = False
+        return self._buffer().retain()
+
+    def mmap(self, flags: str = "rw", /) -> Mapped:
+        """Map the memory, as `Buffer.mmap` does. It refuses the views that `wrap` does."""
+        self._is_alone = False
+        return self._buffer().mmap(flags)
+
+    def unmap(self, mapped: Mapped, /) -> None:
+        """End a mapping that `mmap` made."""
+        self._buffer().unmap(mapped)
+
+    def _for_kernel(
+        self, is_pointer: bool, writes: bool
+    ) -> tuple[Any, Callable[[Any], object] | None]:
+        if not is_pointer:
+            return self.__array__()[()], None
+        evaluator = self._device.evaluator
+        node = evaluator.compute(self._node)
+        if (
+            is_contiguous(node)
+            and not node.offset * node.dtype.itemsize % evaluator.context.alignment
+        ):
+            return self._buffer(), None
+        if writes:
+            check_writable(node)
+        copy = self.copy()
+        return copy._buffer(), functools.partial(
+            evaluator.assign, node, copy._node
+        ) if writes else None
+
+
+def new_array(device: ArrayDevice, node: Node, is_alone: bool = True) -> Array:
+    array = object.__new__(Array)
+    array._device, array._node, array._is_alone = device, node, is_alone
+    return array
+
+
+def node_of(x: Array) -> Node:
+    if x._node is _RELEASED:
+        raise ReleasedError("this Array has been released")
+    return x._node
+
+
+def new_stored(device: ArrayDevice, shape: Shape, dtype: DType) -> Array:
+    return new_array(device, stored(allocate(device.evaluator.context, shape, dtype), dtype, shape))
+
+
+def stored_node(x: Array) -> Node:
+    return x._device.evaluator.compute(x._node)
+
+
+def view(
+    x: Array, shape: Shape, strides: Shape, offset: int = 0, dtype: DType | None = None
+) -> Array:
+    """Another array on the stored memory of `x`. `offset` is from its first element."""
+    node, x._is_alone = x._node, False
+    scale = 1 if dtype is None else node.dtype.itemsize // dtype.itemsize
+    seen = stored(
+        node.buffer,
+        node.dtype if dtype is None else dtype,
+        shape,
+        node.offset * scale + offset,
+        strides,
+    )
+    return new_array(x._device, seen, False)
+
+
+def is_contiguous(node: Node) -> bool:
+    dense = dense_strides(node.shape)
+    return (
+        node.strides == dense
+        or 0 in node.shape
+        or all(n == 1 or a == b for n, a, b in zip(node.shape, node.strides, dense, strict=True))
+    )
+
+
+def _buffer_of(node: Node) -> Buffer:
+    buffer: Buffer = node.buffer
+    whole, size = layout_of(buffer), node.dtype.itemsize
+    is_alike = whole.dtype is node.dtype and whole.shape == node.shape
+    if is_alike and not node.offset and is_contiguous(node):
+        return buffer
+    strides = tuple([stride * size for stride in node.strides])
+    return view_of(
+        buffer, derived(strided_layout, node.shape, node.dtype, node.offset * size, strides)
+    )
+
+
+def check_writable(node: Node) -> None:
+    storage = state_of(node.buffer)
+    is_broadcast = 0 in node.strides and any(
+        n > 1 and not s for n, s in zip(node.shape, node.strides, strict=True)
+    )
+    if is_broadcast or storage.flags & READ_ONLY:
+        raise ValueError("assignment destination is read-only")
+
+
+def assign(target: Array, value: Array) -> None:
+    """Write `value`, which is cast as `astype` does, to all of `target`."""
+    shape, source = target.shape, node_of(value)
+    extra = len(source.shape) - len(shape)
+    if extra > 0 and set(source.shape[:extra]) == {1}:
+        source = node_of(value := value.reshape(source.shape[extra:]))
+    if source.shape != shape and (
+        len(source.shape) > len(shape)
+        or any(n not in (1, m) for n, m in zip(source.shape[::-1], shape[::-1], strict=False))
+    ):
+        raise ValueError(
+            f"could not broadcast input array from shape {source.shape} into shape {shape}"
+        )
+    if source.dtype.kind == "c" and target.dtype.kind not in "bc":
+        raise TypeError(f"cannot assign {source.dtype} to {target.dtype}; take its real part first")
+    check_writable(node := stored_node(target))
+    target._device.evaluator.assign(node, source)
+
+
+def update(target: Array, result: Array) -> Array:
+    """Put the result of an in-place operator or of `out=` in `target`, by NumPy's rules."""
+    node, old = result._node, target._node
+    if node.dtype is not old.dtype and not np.can_cast(node.dtype, old.dtype, "same_kind"):
+        raise TypeError(
+            f"cannot cast the result from {node.dtype} to {old.dtype} with casting rule 'same_kind'"
+        )
+    if node.shape != old.shape and broadcast(node.shape, old.shape) != old.shape:
+        raise ValueError(
+            f"an output of shape {old.shape} cannot hold a result of shape {node.shape}"
+        )
+    if target._is_alone and result._is_alone and node.shape == old.shape:
+        # Nothing else can see its memory, so it can simply become the result, which stays fusible.
+        result = result.astype(old.dtype, copy=False) if node.dtype is not old.dtype else result
+        target._node, result._node = result._node, old
+    else:
+        assign(target, result)
+    return target
+
+
+def deliver(result: Array, out: Any) -> Any:
+    """`result`, or `out` with its values."""
+    if out is None:
+        return result
+    if isinstance(out, Array):
+        return update(out, result.to_device(out.device))
+    np.copyto(out, result.__array__())
+    return out
+
+
+def record(
+    device: ArrayDevice, op: Typed, args: tuple[Node, ...], shape: Shape | None = None
+) -> Array:
+    """The array for an operation. Without a `shape`, that of the operands broadcast together."""
+    if shape is None:
+        shape = args[0].shape
+        for arg in args[1:]:
+            if arg.shape and arg.shape != shape:
+                shape = broadcast(shape, arg.shape)
+    caller = sys._getframe(1)
+    for _ in range(2):  # past `apply` and the operator or function
+        caller = caller.f_back or caller
+    return new_array(
+        device, device.evaluator.record(op, args, shape, id(caller.f_code) + caller.f_lasti)
+    )
+
+
+def device_of(*operands: Any) -> ArrayDevice:
+    """The device that the arrays among `operands` share, or the current one."""
+    device = None
+    for operand in operands:
+        if type(operand) is Array:
+            if device is not None and operand._device is not device:
+                raise ValueError(
+                    f"the arrays are in two contexts, on {device} and {operand._device}; "
+                    "move one with to_device"
+                )
+            device = operand._device
+    return device or chosen_device()
+
+
+def as_operand(x: Any, device: ArrayDevice) -> Any:
+    """An array, or one of Python's numbers, which take their dtype from the other operands."""
+    if type(x) is Array or type(x) in WEAK_TYPES:
+        return x
+    if isinstance(x, int | float | complex) and not isinstance(x, np.generic):
+        return next(kind(x) for kind in (int, float, complex) if isinstance(x, kind))  # type: ignore[arg-type]
+    dtype = device.narrowed(x.dtype) if isinstance(x, np.generic) else None
+    return _namespace().asarray(x, dtype=dtype, device=device)
+
+
+def apply(name: str, *operands: Any) -> Array:
+    """Record NumPy's ufunc `name`."""
+    device, key = device_of(*operands), [name]
+    for operand in operands:
+        kind = operand._node.dtype if type(operand) is Array else WEAK_TYPES.get(type(operand))
+        if kind is None:
+            return apply(name, *[as_operand(x, device) for x in operands])
+        key.append(kind)  # type: ignore[arg-type]
+    op = device.operations.get(tuple(key)) or resolve(device, *key)
+    if name == "pow" and (simpler := _power(op, *operands)) is not None:
+        return simpler
+    try:
+        args = [
+            x._node if type(x) is Array else constant(x, dtype)
+            for x, dtype in zip(operands, op.inputs, strict=True)
+        ]
+    except OverflowError:
+        if op.dtype.kind != "b":
+            raise
+        return _compare_with_distant(name, *operands)
+    return record(device, op, tuple(args))
+
+
+def _power(op: Typed, base: Any, exponent: Any) -> Array | None:
+    """Refuse what NumPy does, and take the shortcuts that it takes for some exponents."""
+    if op.dtype.kind == "i" and bool(
+        (exponent < 0).any() if type(exponent) is Array else exponent < 0
+    ):
+        raise ValueError("integers to negative integer powers are not allowed")
+    if type(base) is not Array or type(exponent) not in (int, float):
+        return None
+    shortcut = {2: "square", 1: "positive", -1: "reciprocal", 0.5: "sqrt"}.get(exponent)
+    return None if shortcut is None else apply(shortcut, base.astype(op.dtype, copy=False))
+
+
+def _compare_with_distant(name: str, left: Any, right: Any) -> Array:
+    """Compare integers with a Python integer beyond their range. They all give the same answer."""
+    array = left if type(left) is Array else right
+    answer = getattr(np, name)(*[array.dtype.type(0) if x is array else x for x in (left, right)])
+    filled: Array = _namespace().full(array.shape, bool(answer), device=array.device)
+    return filled

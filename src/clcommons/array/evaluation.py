@@ -1,0 +1,300 @@
+"""Recording expressions, and deciding when and in which kernels they are computed.
+
+An expression is *pending* while an array stands for it. It is computed when its values are needed,
+before anything writes to memory that it reads, or when it has grown too large.
+"""
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from clcommons.codegen import loops
+from clcommons.codegen.bodies import ExpressionBody
+from clcommons.codegen.expression import Graph, Node, Shape, Typed, graph_of, stored, typed
+from clcommons.codegen.kernel_cache import KernelCache
+from clcommons.codegen.operations import COPY, COSTLY
+from clcommons.execution.context_state import ContextState
+from clcommons.execution.hazards import HazardTracker
+from clcommons.execution.queue_state import QueueState, choose_queue, queue_of_scope
+from clcommons.memory.buffer import allocate
+from clcommons.objects import scopes
+from clcommons.objects.handle import state_of
+
+MAX_NODES = 128  # in one expression
+MAX_PENDING = 256
+_MAX_ARGUMENTS = 110  # OpenCL promises room for 128, and a reduction adds some of its own
+_MAX_SIBLINGS = 16
+_OPERATIONS_IN_A_LOOP = 24
+_SITE_BITS = 240
+_SMALL = 4096  # elements, at which a launch costs more than any repeated arithmetic
+
+_site_bits: dict[int, int] = {}
+
+
+def copy_of(node: Node, dtype: Any = None, shape: Shape | None = None) -> Node:
+    dtype = node.dtype if dtype is None else dtype
+    return Node(typed(COPY, dtype, dtype), (node,), node.shape if shape is None else shape)
+
+
+def _extent(node: Node) -> tuple[int, int]:
+    """The range of bytes that an input in memory lies in."""
+    if not hasattr(node, "strides"):  # a pointer may reach anywhere
+        return 0, 1 << 63
+    reaches = [
+        (length - 1) * stride for length, stride in zip(node.shape, node.strides, strict=True)
+    ]
+    first = node.offset + sum(reach for reach in reaches if reach < 0)
+    last = node.offset + sum(reach for reach in reaches if reach > 0)
+    return first * node.dtype.itemsize, (last + 1) * node.dtype.itemsize
+
+
+def _inputs_in(hazards: HazardTracker, node: Node) -> list[Node]:
+    inputs = graph_of(node).inputs
+    return [n for n in inputs if n.buffer is not None and state_of(n.buffer).hazards is hazards]
+
+
+class Evaluator:
+    """The pending expressions of one context. Threads may record at once, and compute in turn."""
+
+    def __init__(self, context: ContextState) -> None:
+        self.context = context
+        self.cache = KernelCache.of(context)
+        self.pending: dict[Node, None] = {}
+        self.lock = threading.RLock()
+        self._recorded = 0
+        self._loops: dict[Shape, tuple[int, int]] = {}  # a loop's first site, and when it was seen
+        # Operands that only an expression keeps alive must not fill the device.
+        self._most_bytes = min(device.global_mem_size for device in context.devices.values()) // 8
+        context.submit_expressions = self._compute_all
+
+    def record(self, op: Typed, args: tuple[Node, ...], shape: Shape, site: int) -> Node:
+        """A new pending node. `site` is a number for the place in the user's code that asks."""
+        bit = _site_bits.get(site) or _new_site_bit(site)
+        size, cost, sites = 1, op.operation.cost, 0
+        for arg in args:
+            arg.is_operand = True
+            if arg.args:
+                if arg.cost >= COSTLY and arg.shape != shape and math.prod(shape) > _SMALL:
+                    self.compute(arg)  # or broadcasting would repeat its work
+                cost += arg.cost
+                sites |= arg.sites
+            size += arg.size
+        self._recorded += 1
+        if (sites & bit and self._ends_loop(bit, shape)) or (
+            size > 8 and self._is_too_large(args, size, shape)
+        ):
+            for arg in args:
+                self.compute(arg)
+            size, cost, sites = 1 + len(args), op.operation.cost, 0
+        node = Node(op, args, shape)
+        node.size, node.cost, node.sites, node.scope = size, cost, sites | bit, scopes.current()
+        self.pending[node] = None
+        try:
+            for arg in args:
+                if arg.buffer is not None and not self._watch(arg):
+                    self.compute(node)
+            if len(self.pending) > MAX_PENDING:
+                for oldest in list(self.pending)[: MAX_PENDING // 2]:
+                    self.compute(oldest)
+        except BaseException:
+            self.pending.pop(node, None)
+            raise
+        return node
+
+    def _ends_loop(self, bit: int, shape: Shape) -> bool:
+        """An operation has an earlier result of its own among its operands, so it is in a loop.
+
+        A loop's expressions are always cut at the same place in its body, so that they come out
+        alike each time and need no new kernels.
+        """
+        first, since = self._loops.setdefault(shape, (bit, self._recorded))
+        age = self._recorded - since
+        if age < (_OPERATIONS_IN_A_LOOP if first == bit else 4 * MAX_NODES):
+            return False
+        self._loops = {other: loop for other, loop in self._loops.copy().items() if loop[1] > since}
+        for node in reversed(list(self.pending)):
+            if node.shape == shape:
+                self.compute(node)
+        return True
+
+    def _is_too_large(self, args: Sequence[Node], size: int, shape: Shape) -> bool:
+        if size <= MAX_NODES and math.prod(shape) * size * 8 <= self._most_bytes:
+            return False
+        graph = graph_of(*args)  # `size` counts a shared node each time that it is used
+        blocks = {state_of(node.buffer) for node in graph.inputs if node.buffer is not None}
+        is_heavy = len(blocks) > 4 and sum(block.capacity for block in blocks) > self._most_bytes
+        if is_heavy or len(graph.numbers) >= MAX_NODES:
+            return True
+        for arg in args:
+            arg.size = min(arg.size, len(graph.numbers))
+        return False
+
+    def _watch(self, node: Node) -> bool:
+        """Ask to hear before a write to an input. That is no use if some writes cannot be seen."""
+        storage = state_of(node.buffer)
+        hazards = storage.hazards
+        if hazards.before_write is None:
+            with storage.lock:
+                if storage.is_written_unseen:
+                    return False
+                hazards.before_write, hazards.may_write = self.before_write, False
+        return True
+
+    def before_write(self, hazards: HazardTracker, but_for: Node | None = None) -> None:
+        """Compute the pending expressions that read a block."""
+        with self.lock:
+            with self.context.lock:
+                hazards.before_write = None
+                hazards.refresh()
+            try:
+                for node in reversed(list(self.pending)):
+                    if node is not but_for and node.args and _inputs_in(hazards, node):
+                        self.compute(node)
+            except BaseException:
+                hazards.before_write, hazards.may_write = self.before_write, False
+                raise
+            with self.context.lock:
+                hazards.inherit()  # even a twin must not overtake those kernels
+
+    def _compute_all(self, queue: QueueState | None) -> None:
+        for node in reversed(list(self.pending)):
+            if node.args and (queue is None or queue_of_scope(self.context, node.scope) is queue):
+                self.compute(node)
+
+    def compute(self, node: Node) -> Node:
+        """Make `node` stand for stored values. The same kernel stores related pending nodes."""
+        if node.args:
+            with self.lock:
+                if node.args:
+                    self._compute(node)
+        return node
+
+    def _compute(self, node: Node) -> None:
+        shape, pending = node.shape, self.pending
+        graph = self._graph_for(node, is_stored=True)
+        roots = [n for n in graph.operations if n is node or (n in pending and n.shape == shape)]
+        if len(pending) > len(roots):
+            roots += self._add_siblings(graph, node)
+        outputs = [
+            stored(allocate(self.context, shape, root.dtype), root.dtype, shape) for root in roots
+        ]
+        body = ExpressionBody(graph, roots, outputs, shape)
+        if len(body.arguments) > _MAX_ARGUMENTS and self._split(node):
+            del graph, outputs, body
+            self._compute(node)
+            return
+        loops.for_each(self.cache, body, queue_of_scope(self.context, node.scope))
+        for operation in graph.operations:
+            operation.evaluations += 1
+        for root, output in zip(roots, outputs, strict=True):
+            root.become_stored(output.buffer)
+            pending.pop(root, None)
+            if root.is_operand:
+                self._watch(root)
+
+    def _add_siblings(self, graph: Graph, node: Node) -> list[Node]:
+        """Add the pending nodes that share work with `node`, such as a function's other results."""
+        siblings = []
+        for other in list(self.pending)[-_MAX_SIBLINGS:]:
+            if other.sites & node.sites and other.shape == node.shape and other.scope is node.scope:
+                own = graph_of(other)
+                new = [n for n in own.numbers if n not in graph.numbers]
+                is_related = any(n in graph.numbers for n in own.operations)
+                if new and is_related and len(graph.inputs) + len(new) < _MAX_ARGUMENTS // 3:
+                    graph.add(other)
+                    siblings += [n for n in new if n in self.pending and n.shape == node.shape]
+        return siblings
+
+    def _split(self, node: Node) -> bool:
+        """Compute about half of an expression that needs too many arguments, if it has parts."""
+        *parts, _ = graph_of(node).operations
+        if parts:
+            self.compute(parts[len(parts) // 2])
+        return bool(parts)
+
+    def _graph_for(self, root: Node, is_stored: bool) -> Graph:
+        """The graph of `root`, after storing what it would otherwise compute yet again.
+
+        A cheap value that an array still stands for may be computed a few times. If none does, a
+        loop is extending the expression, and each turn would need a new kernel.
+        """
+        while True:
+            graph = graph_of(root)
+            tops = [
+                root,
+                *(arg for node in graph.operations if not node.evaluations for arg in node.args),
+            ]
+            for node in tops:
+                if node.args and node.evaluations and not (is_stored and node.shape == root.shape):
+                    if node not in self.pending:
+                        self.compute([n for n in graph.operations if n.shape == node.shape][-1])
+                        break
+                    if node.cost >= COSTLY or node.evaluations > 2:
+                        self.compute(node)
+                        break
+            else:
+                return graph
+
+    def body_for(
+        self, node: Node, outputs: Sequence[Node], shape: Shape, axes: Shape | None = None
+    ) -> ExpressionBody:
+        """The body of a kernel that consumes `node` without storing it. Call it under the lock."""
+        while True:
+            graph = self._graph_for(node, is_stored=False)
+            body = ExpressionBody(graph, [node], outputs, shape, axes)
+            if len(body.arguments) <= _MAX_ARGUMENTS or not self._split(node):
+                break
+        for operation in graph.operations:
+            operation.evaluations += 1
+        return body
+
+    def run(self, statement: Node) -> None:
+        """Compute a node for what it writes through a pointer."""
+        with self.lock:
+            loops.for_each(self.cache, self.body_for(statement, (), statement.shape), self.queue)
+
+    @property
+    def queue(self) -> QueueState:
+        return choose_queue(self.context, None)
+
+    def assign(self, target: Node, value: Node, queue: QueueState | None = None) -> None:
+        """Write `value`, broadcast and cast, to stored memory, as if it had been computed first."""
+        hazards, place = (
+            state_of(target.buffer).hazards,
+            (target.shape, target.offset, target.strides, target.dtype),
+        )
+        with self.lock:
+            if hazards.before_write is not None:
+                self.before_write(hazards, but_for=value)
+            reads, (start, stop) = _inputs_in(hazards, value), _extent(target)
+            is_apart = True
+            for read in reads:
+                first, last = _extent(read)
+                if first < stop and start < last:
+                    is_apart &= (
+                        read.shape,
+                        read.offset,
+                        getattr(read, "strides", None),
+                        read.dtype,
+                    ) == place
+            is_pending, is_alike = (
+                value in self.pending,
+                (value.shape, value.dtype) == (target.shape, target.dtype),
+            )
+            if not is_apart or (reads and is_pending and not is_alike):
+                value = self.compute(value if value.args else copy_of(value))
+            body = self.body_for(copy_of(value, target.dtype), [target], target.shape)
+            loops.for_each(self.cache, body, queue or self.queue)
+            if (
+                reads and value in self.pending
+            ):  # its operands have changed, but the target equals it
+                value.op, value.args = typed(COPY, value.dtype, value.dtype), (target,)
+                value.size, value.cost, value.evaluations = 2, 0, 0
+                self._watch(target)
+
+
+def _new_site_bit(site: int) -> int:
+    if len(_site_bits) >= 16 * _SITE_BITS:
+        _site_bits.clear()
+    return _site_bits.setdefault(site, 1 << len(_site_bits) % _SITE_BITS)

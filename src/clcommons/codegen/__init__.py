@@ -1,0 +1,1 @@
+"""Generating and launching the kernels that arrays and algorithms share."""

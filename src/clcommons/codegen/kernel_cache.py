@@ -1,0 +1,111 @@
+"""What generated kernels need to know of a context, and those that have been built in it."""
+
+import importlib.resources
+import re
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from clcommons.devices.device import Device
+from clcommons.enums import DeviceType, FPConfig
+from clcommons.errors import UnsupportedError
+from clcommons.execution.context_state import ContextState
+from clcommons.execution.wrappers import Context
+from clcommons.objects.handle import Handle, new_lender, new_view, state_of
+from clcommons.programs.program import Program
+
+MAX_PROGRAMS = 512
+_NARROWEST_GROUP = 16
+_PRELUDE = """#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#define INLINE static inline __attribute__((always_inline))
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+"""
+
+
+def kernel_file(name: str) -> str:
+    return (importlib.resources.files(__package__) / "kernels" / name).read_text("utf-8")
+
+
+def group_size(device: Device) -> int:
+    """Work-items that cooperate in a group: one where a loop serves better."""
+    if not device.type & (DeviceType.GPU | DeviceType.ACCELERATOR):
+        return 1
+    size = min(256 if device.local_mem_size >= 48 << 10 else 128, device.max_work_group_size)
+    return 1 << size.bit_length() - 1 if size >= _NARROWEST_GROUP else 1
+
+
+class Source(NamedTuple):
+    """A program's text, after the prelude. If it `is_exact`, each operation rounds as NumPy's."""
+
+    text: str
+    is_exact: bool = False
+
+
+class _Entry(NamedTuple):
+    kernels: dict[str, Any]
+    lender: Handle[Any]  # whose release ends the kernels
+    key: object  # under which the context keeps the program
+
+
+class KernelCache:
+    """The programs that were used last. They do not keep their context alive."""
+
+    def __init__(self, context: ContextState) -> None:
+        devices = context.devices.values()
+        self.context = context
+        self.group = min(map(group_size, devices))
+        self.compute_units = max(device.max_compute_units for device in devices)
+        self.has_double = all(device.double_fp_config for device in devices)
+        exact = FPConfig.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        can_be_exact = all(exact in device.single_fp_config for device in devices)
+        self._exact_options = "-w" + " -cl-fp32-correctly-rounded-divide-sqrt" * can_be_exact
+        self._programs: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._lock = threading.RLock()
+
+    @staticmethod
+    def of(context: ContextState) -> "KernelCache":
+        cache: KernelCache = context.cache.get(KernelCache) or context.cache.setdefault(
+            KernelCache, KernelCache(context)
+        )
+        return cache
+
+    def kernels(self, key: Hashable, write: Callable[[], Source]) -> dict[str, Any]:
+        """The kernels by name of the program for `key`, which has all that its text depends on."""
+        try:
+            self._programs.move_to_end(key)
+            return self._programs[key].kernels
+        except KeyError:
+            pass
+        with self._lock:
+            if key not in self._programs:
+                self._programs[key] = self._build(write())
+            while len(self._programs) > MAX_PROGRAMS:
+                self._discard(self._programs.popitem(last=False)[1])
+            return self._programs[key].kernels
+
+    def _build(self, source: Source) -> _Entry:
+        context, text = self.context, source.text
+        if not self.has_double and re.search(r"\bdouble\d*\b", text):
+            raise UnsupportedError(
+                "the device has no double precision; convert the data to float32"
+            )
+        exactness = "#pragma OPENCL FP_CONTRACT OFF\n" * source.is_exact
+        with Program(
+            f"{_PRELUDE}{exactness}#define GROUP {self.group}\n{text}",
+            options=self._exact_options * source.is_exact,
+            context=new_view(Context, context, context.lender),
+        ) as built:
+            key, lender = object(), new_lender()
+            program = new_view(Program, context.keep(key, lambda: state_of(built)), lender)
+        return _Entry({name: program[name] for name in program}, lender, key)
+
+    def _discard(self, entry: _Entry) -> None:
+        with self.context.lock:
+            entry.lender.release()
+            program = self.context.kept_objects.pop(entry.key)
+            program.kept = False
+            program.hold()
+            program.drop()  # a deferred launch may hold it for longer

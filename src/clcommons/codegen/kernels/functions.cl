@@ -1,0 +1,178 @@
+/* Functions that the table of operations calls. A program gets only those that it names, once for
+ * each real or integer type T. T2 is the complex type, and a blank line ends a function. */
+
+INLINE float to_half_T(T x) {
+    ushort bits;
+    vstore_half_rte(x, 0, (half *)&bits);
+    return vload_half(0, (half *)&bits);
+}
+
+INLINE float next_half_T(T a, T b) {
+    if (isnan(a) || isnan(b) || a == b) return isnan(b) ? b : a;
+    ushort bits;
+    vstore_half(a == 0 ? copysign(a, b) : a, 0, (half *)&bits);
+    bits += a == 0 || (a < b) == (a > 0) ? 1 : -1;
+    return vload_half(0, (half *)&bits);
+}
+
+INLINE T integer_quotient_T(T a, T b) {
+    if (b == 0) return 0;
+    if (b < 0 && b == (T)-1) return 0 - (ulong)a;
+    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+INLINE T integer_remainder_T(T a, T b) {
+    if (b == 0 || (b < 0 && b == (T)-1)) return 0;
+    const T rest = a % b;
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+INLINE T integer_power_T(T a, T b) {
+    ulong power = 1;
+    for (ulong base = a, rest = b; rest; rest >>= 1, base *= base) power *= rest & 1 ? base : 1;
+    return power;
+}
+
+INLINE T floored_remainder_T(T a, T b) {
+    const T rest = fmod(a, b);
+    return rest == 0 ? copysign((T)0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+INLINE T floored_quotient_T(T a, T b) {
+    if (b == 0 || !isfinite(a) || !isfinite(b)) return a / b;
+    const T rest = fmod(a, b), exact = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
+    if (exact == 0) return copysign((T)0, a / b);
+    return floor(exact) + (exact - floor(exact) > (T)0.5f);
+}
+
+INLINE T log_add_exp_T(T a, T b) {
+    if (a == b) return a + log((T)2);
+    return (a > b ? a : b) + log1p(exp(-fabs(a - b)));
+}
+
+INLINE T2 c_multiply_T(T2 a, T2 b) { return (T2)(a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x); }
+
+INLINE T2 c_divide_T(T2 a, T2 b) {
+    if (b.x == 0 && b.y == 0) return a / fabs(b);
+    if (fabs(b.x) < fabs(b.y)) a = (T2)(a.y, -a.x), b = (T2)(b.y, -b.x);
+    const T ratio = b.y / b.x, scale = 1 / (b.x + b.y * ratio);
+    return (T2)(a.x + a.y * ratio, a.y - a.x * ratio) * scale;
+}
+
+INLINE T2 c_sign_T(T2 z) {
+    if (isnan(z.x) || isnan(z.y)) return (T2)NAN;
+    if (isinf(z.x) != isinf(z.y)) return isinf(z.x) ? (T2)(sign(z.x), 0) : (T2)(0, sign(z.y));
+    const T size = fmax(fabs(z.x), fabs(z.y));
+    return size == 0 ? (T2)0 : z / size / hypot(z.x / size, z.y / size);
+}
+
+INLINE T2 c_sqrt_T(T2 z) {
+    if (isinf(z.y)) return (T2)(INFINITY, z.y);
+    const T zero = isnan(z.y) ? z.y : 0, size = fmax(fabs(z.x), fabs(z.y));
+    if (isinf(z.x)) return z.x > 0 ? (T2)(z.x, copysign(zero, z.y)) : (T2)(zero, copysign(z.x, z.y));
+    if (z.x == 0 && z.y == 0) return (T2)(0, z.y);
+    const T scale = size > 1e30f ? 0.25f : size < 1e-30f ? 0x1p30f : 1; /* keeps the sum in range */
+    const T2 v = z * (scale * scale);
+    const T root = sqrt((fabs(v.x) + hypot(v.x, v.y)) / 2) / scale, other = z.y / (2 * root);
+    return z.x >= 0 ? (T2)(root, other) : (T2)(fabs(other), copysign(root, z.y));
+}
+
+INLINE T2 c_exp_T(T2 z) {
+    if (z.y == 0) return (T2)(exp(z.x), z.y);
+    if (isinf(z.x) && !isfinite(z.y)) return z.x < 0 ? (T2)0 : (T2)(z.x, NAN);
+    const T2 turn = (T2)(cos(z.y), sin(z.y));
+    return z.x > 80 ? turn * exp(z.x / 2) * exp(z.x / 2) : turn * exp(z.x);
+}
+
+INLINE T2 c_expm1_T(T2 z) {
+    if (z.y == 0) return (T2)(z.x == 0 ? 0 : expm1(z.x), z.y);
+    if (!(fabs(z.x) < 1)) return c_exp_T(z) - (T2)(1, 0);
+    return (T2)(expm1(z.x) * cos(z.y) - 2 * sin(z.y / 2) * sin(z.y / 2), exp(z.x) * sin(z.y));
+}
+
+INLINE T c_log_size_T(T2 z) {
+    const T size = hypot(z.x, z.y), most = fmax(fabs(z.x), fabs(z.y)), least = fmin(fabs(z.x), fabs(z.y));
+    if (size > 0.7f && size < 1.4f) return log1p((most - 1) * (most + 1) + least * least) / 2;
+    return size > 1e30f ? log(hypot(z.x / 2, z.y / 2)) + log((T)2) : log(size);
+}
+
+INLINE T2 c_log_T(T2 z) { return (T2)(c_log_size_T(z), atan2(z.y, z.x)); }
+
+INLINE T2 c_log1p_T(T2 z) {
+    if (!(hypot(z.x, z.y) < 0.5f)) return c_log_T((T2)(1 + z.x, z.y));
+    return (T2)(log1p(z.x * (2 + z.x) + z.y * z.y) / 2, atan2(z.y, 1 + z.x));
+}
+
+INLINE T2 c_pow_T(T2 a, T2 b) {
+    if (b.x == 0 && b.y == 0) return (T2)(1, 0);
+    if (a.x == 0 && a.y == 0) return b.x > 0 ? (T2)0 : (T2)NAN;
+    if (b.y != 0 || b.x != rint(b.x) || fabs(b.x) > 100) return c_exp_T(c_multiply_T(b, c_log_T(a)));
+    T2 power = (T2)(1, 0);
+    for (int rest = fabs(b.x); rest; rest >>= 1, a = c_multiply_T(a, a))
+        if (rest & 1) power = c_multiply_T(power, a);
+    return b.x < 0 ? c_divide_T((T2)(1, 0), power) : power;
+}
+
+INLINE T2 c_sinh_T(T2 z) {
+    if (z.y == 0) return (T2)(sinh(z.x), z.y);
+    if (!isfinite(z.y) && (z.x == 0 || isinf(z.x))) return (T2)(z.x, NAN);
+    return (T2)(sinh(z.x) * cos(z.y), cosh(z.x) * sin(z.y));
+}
+
+INLINE T2 c_cosh_T(T2 z) {
+    if (z.y == 0) return (T2)(cosh(z.x), z.y * copysign((T)1, z.x));
+    if (!isfinite(z.y) && (z.x == 0 || isinf(z.x))) return z.x == 0 ? (T2)(NAN, 0) : (T2)(INFINITY, NAN);
+    return (T2)(cosh(z.x) * cos(z.y), sinh(z.x) * sin(z.y));
+}
+
+INLINE T2 c_tanh_T(T2 z) {
+    if (z.y == 0) return (T2)(tanh(z.x), z.y);
+    if (isinf(z.x)) return (T2)(sign(z.x), isfinite(z.y) ? copysign((T)0, z.y) : 0);
+    if (!isfinite(z.y)) return (T2)(z.x == 0 ? z.x : NAN, NAN);
+    if (fabs(z.x) > 22) return (T2)(sign(z.x), 2 * sin(z.y) * cos(z.y) * 2 * exp(-2 * fabs(z.x)));
+    const T t = tan(z.y), b = 1 + t * t, s = sinh(z.x);
+    return (T2)(b * sqrt(1 + s * s) * s, t) / (1 + b * s * s);
+}
+
+INLINE T2 c_asin_T(T2 z) {
+    if (z.x == 0 && isnan(z.y)) return z;
+    if (hypot(z.x, z.y) > 1e9f) return (T2)(atan2(z.x, fabs(z.y)), copysign(c_log_size_T(z) + log((T)2), z.y));
+    const T2 p = c_sqrt_T((T2)(1 - z.x, -z.y)), q = c_sqrt_T((T2)(1 + z.x, z.y));
+    return (T2)(atan2(z.x, p.x * q.x - p.y * q.y), asinh(p.x * q.y - p.y * q.x));
+}
+
+INLINE T2 c_acos_T(T2 z) {
+    if (z.x == 0 && isnan(z.y)) return (T2)(acos(z.x), z.y);
+    if (hypot(z.x, z.y) > 1e9f) return (T2)(atan2(fabs(z.y), z.x), -copysign(c_log_size_T(z) + log((T)2), z.y));
+    const T2 p = c_sqrt_T((T2)(1 - z.x, -z.y)), q = c_sqrt_T((T2)(1 + z.x, z.y));
+    return (T2)(2 * atan2(p.x, q.x), asinh(q.x * p.y - q.y * p.x));
+}
+
+INLINE T2 c_acosh_T(T2 z) {
+    const T2 angle = c_acos_T(z);
+    return (T2)(fabs(angle.y), isnan(z.y) ? angle.x : copysign(angle.x, z.y));
+}
+
+INLINE T2 c_atanh_T(T2 z) {
+    if (z.x == 0 && isnan(z.y)) return z;
+    const T size = hypot(z.x / 2, z.y / 2), x = fabs(z.x);
+    if (size > 1e9f) {
+        const T angle = isnan(z.y) ? z.y : copysign(acos((T)0), z.y);
+        return (T2)(isinf(size) ? copysign((T)0, z.x) : z.x / size / size / 4, angle);
+    }
+    const T rest = hypot(1 - x, z.y);
+    const T real = rest < 1e-9f ? (log((T)2) - log(rest)) / 2 : log1p(4 * x / (rest * rest)) / 4;
+    return (T2)(copysign(real, z.x), atan2(2 * z.y, (1 - x) * (1 + x) - z.y * z.y) / 2);
+}
+
+/* How many of the `count` sorted items come before `value`, or with `is_right` do not come after. */
+INLINE long search_T(global const T *items, long count, T value, bool is_right) {
+    long low = 0;
+    while (count > 0) {
+        const T item = items[low + count / 2], a = is_right ? value : item, b = is_right ? item : value;
+        const bool is_before = (a < b || (b != b && a == a)) != is_right;
+        low += is_before ? count / 2 + 1 : 0;
+        count = is_before ? count - count / 2 - 1 : count / 2;
+    }
+    return low;
+}

@@ -1,0 +1,150 @@
+"""The table of elementwise operations. Each row gives its C for each kind of dtype.
+
+In that text `a`, `b` and `c` are the operands, `T` is their real or integer type, `T2` the complex
+one, `U` an unsigned type in which integers overflow safely, and `BITS` their width. A name that
+ends in `_T` is a function of kernels/functions.cl. NumPy's ufunc of that name decides the dtypes.
+"""
+
+import re
+
+_VECTOR_FUNCTIONS = frozenset(
+    [
+        "acos",
+        "acosh",
+        "asin",
+        "asinh",
+        "atan",
+        "atan2",
+        "atanh",
+        "cos",
+        "cosh",
+        "exp",
+        "expm1",
+        "hypot",
+        "log",
+        "log10",
+        "log1p",
+        "log2",
+        "pow",
+        "sin",
+        "sinh",
+        "tan",
+        "tanh",
+    ]
+)
+COSTLY = 8
+"""The cost from which storing a value beats computing it again."""
+
+
+class Operation:
+    """A row. `texts` has C by the kinds of the first operand, as NumPy's letters."""
+
+    def __init__(self, name: str, cost: int = 0, **texts: str) -> None:
+        self.name = name
+        self.cost = cost
+        self.texts = {kind: text for kinds, text in texts.items() for kind in kinds}
+
+
+def vector_function(text: str) -> str | None:
+    """The built-in that `text` merely calls, if a CPU must be given vectors to run that quickly."""
+    found = re.fullmatch(r"(\w+)\(a(, b)?\)", text)
+    return found[1] if found and found[1] in _VECTOR_FUNCTIONS else None
+
+
+def _function(name: str, of_complex: str = "") -> Operation:
+    return Operation(name, COSTLY, f=f"{name}(a)", c=of_complex or f"c_{name}_T(a)")
+
+
+def _comparison(name: str, sign: str) -> Operation:
+    """Complex numbers are ordered by their real parts first, as in NumPy."""
+    strict = sign[0]
+    pair = f"(a.x {strict} b.x && !isnan(a.y) && !isnan(b.y)) || (a.x == b.x && a.y {sign} b.y)"
+    return Operation(name, biuf=f"a {sign} b", c=pair)
+
+
+def _extreme(name: str, sign: str) -> Operation:
+    wins = f"a.x {sign} b.x || (a.x == b.x && a.y {sign}= b.y)"
+    pair = f"isnan(a.x) || isnan(a.y) || (!isnan(b.y) && ({wins})) ? a : b"
+    return Operation(name, biu=f"a {sign} b ? a : b", f=f"(a {sign} b) | (a != a) ? a : b", c=pair)
+
+
+def _rounding(name: str) -> Operation:
+    return Operation(name, biu="a", fc=f"{name}(a)")
+
+
+_TURNED = "(T2)(-a.y, a.x)"  # times i
+_BACK = ".yx * (T2)(1, -1)"  # divided by i
+
+_ROWS = [
+    Operation("add", b="a | b", iu="(U)a + (U)b", fc="a + b"),
+    Operation("subtract", iu="(U)a - (U)b", fc="a - b"),
+    Operation("multiply", b="a & b", iu="(U)a * (U)b", f="a * b", c="c_multiply_T(a, b)"),
+    Operation("square", iu="(U)a * (U)a", f="a * a", c="c_multiply_T(a, a)"),
+    Operation("divide", 3, f="a / b", c="c_divide_T(a, b)"),
+    Operation(
+        "reciprocal",
+        3,
+        iu="a == 1 || (a < 0 && a == (T)-1) ? a : 0",
+        f="1 / a",
+        c="c_divide_T((T2)(1, 0), a)",
+    ),
+    Operation("floor_divide", COSTLY, iu="integer_quotient_T(a, b)", f="floored_quotient_T(a, b)"),
+    Operation("remainder", COSTLY, iu="integer_remainder_T(a, b)", f="floored_remainder_T(a, b)"),
+    Operation("pow", COSTLY, iu="integer_power_T(a, b)", f="pow(a, b)", c="c_pow_T(a, b)"),
+    Operation("sqrt", 3, f="sqrt(a)", c="c_sqrt_T(a)"),
+    Operation("negative", iu="0 - (U)a", fc="-a"),
+    Operation("positive", iufc="a"),
+    Operation("abs", bu="a", i="abs(a)", f="fabs(a)", c="hypot(a.x, a.y)"),
+    Operation("sign", iu="(a > 0) - (a < 0)", f="a != a ? a : (a > 0) - (a < 0)", c="c_sign_T(a)"),
+    Operation("signbit", f="signbit(a)"),
+    Operation("copysign", f="copysign(a, b)"),
+    Operation("nextafter", f="nextafter(a, b)", e="next_half_T(a, b)"),
+    Operation("conj", iuf="a", c="(T2)(a.x, -a.y)"),
+    *map(_rounding, ("ceil", "floor", "trunc", "rint")),
+    _extreme("maximum", ">"),
+    _extreme("minimum", "<"),
+    *map(_function, ("exp", "expm1", "log", "log1p", "sinh", "cosh", "tanh")),
+    *map(_function, ("asin", "acos", "acosh", "atanh")),
+    _function("log2", "c_log_T(a) / log((T)2)"),
+    _function("log10", "c_log_T(a) / log((T)10)"),
+    _function("sin", f"c_sinh_T({_TURNED}){_BACK}"),
+    _function("cos", f"c_cosh_T({_TURNED})"),
+    _function("tan", f"c_tanh_T({_TURNED}){_BACK}"),
+    _function("asinh", "c_asin_T(a.yx).yx"),
+    _function("atan", "c_atanh_T(a.yx).yx"),
+    Operation("atan2", COSTLY, f="atan2(a, b)"),
+    Operation("hypot", COSTLY, f="hypot(a, b)"),
+    Operation("logaddexp", COSTLY, f="log_add_exp_T(a, b)"),
+    Operation("equal", biuf="a == b", c="a.x == b.x && a.y == b.y"),
+    Operation("not_equal", biuf="a != b", c="a.x != b.x || a.y != b.y"),
+    _comparison("less", "<"),
+    _comparison("less_equal", "<="),
+    _comparison("greater", ">"),
+    _comparison("greater_equal", ">="),
+    Operation("isfinite", biu="1", f="fabs(a) < INFINITY", c="isfinite(a.x) && isfinite(a.y)"),
+    Operation("isinf", biu="0", f="fabs(a) == INFINITY", c="isinf(a.x) || isinf(a.y)"),
+    Operation("isnan", biu="0", f="a != a", c="isnan(a.x) || isnan(a.y)"),
+    Operation("logical_and", b="a & b"),
+    Operation("logical_or", b="a | b"),
+    Operation("logical_xor", b="a ^ b"),
+    Operation("logical_not", b="!a"),
+    Operation("bitwise_and", biu="a & b"),
+    Operation("bitwise_or", biu="a | b"),
+    Operation("bitwise_xor", biu="a ^ b"),
+    Operation("bitwise_invert", b="!a", iu="~a"),
+    Operation("bitwise_left_shift", iu="(U)b < BITS ? (U)a << b : 0"),
+    Operation("bitwise_right_shift", iu="(U)b < BITS ? a >> b : -(a < 0)"),
+]
+UFUNCS = {row.name: row for row in _ROWS}
+
+# These have no ufunc, so whoever applies one gives its dtypes.
+COPY = Operation("copy", biufc="a")
+WHERE = Operation("where", b="a ? b : c")
+SEARCH_LEFT = Operation("search", COSTLY, iuf="search_T(a, b, c, false)")
+SEARCH_RIGHT = Operation("search", COSTLY, iuf="search_T(a, b, c, true)")
+GATHER = Operation("gather", 3, b="a[b] != 0", iufc="a[b]", e="vload_half(b, a)")
+# Those below write through `a`, and their value means nothing.
+SCATTER = Operation(
+    "scatter", biufc="d ? (a[b] = c, 0) : 0", e="d ? (vstore_half_rte(c, b, a), 0) : 0"
+)
+RAISE_TO = Operation("claim", u="atomic_max(a + b, c)")
