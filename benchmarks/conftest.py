@@ -122,6 +122,7 @@ def compare(request, queue):
             each = float(f"{median / batch:.4g}")
             row[name] = min(each, row.get(name, each))
         RUN["rows"][title] = {"seconds": row, "nbytes": nbytes}
+        return RUN["rows"][title]
 
     return compare
 

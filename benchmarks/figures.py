@@ -1,6 +1,7 @@
 """Writes the figures of the runs in benchmarks/results/ into docs/performance.md and README.md."""
 
 import json
+import statistics
 import sys
 from pathlib import Path
 
@@ -10,6 +11,8 @@ START, END = "<!-- figures -->", "<!-- /figures -->"
 
 OURS, BEST = "clcommons", "PyOpenCL at its best"
 PLAIN, PINNED = "plain PyOpenCL", "clcommons with pinned memory"
+ARRAYS = "Arrays: "  # starts the title of a whole array program
+ARRAY_RIVALS = {BEST: "`pyopencl.array`", "CuPy": "CuPy", "jax.jit": "`jax.jit`", "NumPy": "NumPy"}
 
 # Each row is a benchmark's title, a rival, and whether the README shows it too.
 ROWS = [
@@ -68,12 +71,15 @@ def table(header, rows):
 
 def every_figure(run):
     def cells(title, row):
-        best, *others = (
-            f"{ratio(row, name)} ({duration(seconds)})" + ("" if name == BEST else f" {name}")
+        rivals = {
+            name: f"{ratio(row, name)} ({duration(seconds)})"
             for name, seconds in row["seconds"].items()
             if name != OURS
-        )
-        return title, our_time(row), best, "; ".join(others)
+        }
+        best = rivals.pop(BEST, "")
+        others = [f"{figure} {name}" for name, figure in rivals.items()]
+        first = [f"first call {row['first call']} s"] if "first call" in row else []
+        return title, our_time(row), best, "; ".join(others + first)
 
     return table(["Work", OURS, BEST, "Others"], [cells(*item) for item in run["rows"].items()])
 
@@ -89,6 +95,32 @@ def side_by_side(runs, rows, cell):
     )
 
 
+def array_table(run):
+    rows = {
+        title.removeprefix(ARRAYS): row
+        for title, row in run["rows"].items()
+        if title.startswith(ARRAYS)
+    }
+    rivals = sorted({name for row in rows.values() for name in row["seconds"]} - {OURS})
+    lines = [
+        [title, our_time(row), f"{row['first call']} s"]
+        + [ratio(row, rival) if rival in row["seconds"] else "" for rival in rivals]
+        for title, row in rows.items()
+    ]
+    means = [f"**{array_mean(run, rival)}**" for rival in rivals]
+    header = ["Program", OURS, "First call", *(ARRAY_RIVALS[rival] for rival in rivals)]
+    return table(header, [*lines, ["**Geometric mean**", "", "", *means]])
+
+
+def array_mean(run, rival):
+    ratios = [
+        row["seconds"][rival] / row["seconds"][OURS]
+        for title, row in run["rows"].items()
+        if title.startswith(ARRAYS) and rival in row["seconds"]
+    ]
+    return f"{statistics.geometric_mean(ratios):.2f}x" if ratios else ""
+
+
 def page(runs):
     def cells(name, run):
         versions = ", ".join(map(" ".join, run["versions"].items()))
@@ -96,11 +128,18 @@ def page(runs):
 
     header = ["Run", "Device", "Driver", "Host", "Versions", "Date"]
     machines = table(header, [cells(*item) for item in runs.items()])
-    return f"{side_by_side(runs, ROWS, ratio_and_time)}\n\n{machines}"
+    arrays = [f"Whole array programs on {name}:\n\n{array_table(run)}" for name, run in runs.items()]
+    return "\n\n".join([side_by_side(runs, ROWS, ratio_and_time), *arrays, machines])
 
 
 def headlines(runs):
-    return side_by_side(runs, [row for row in ROWS if row[-1]], ratio)
+    arrays = [
+        f"\n| Array programs, against {name} | "
+        + " | ".join(array_mean(run, rival) for run in runs.values())
+        + " |"
+        for rival, name in ARRAY_RIVALS.items()
+    ]
+    return side_by_side(runs, [row for row in ROWS if row[-1]], ratio) + "".join(arrays)
 
 
 def load_runs():

@@ -61,7 +61,7 @@ def set_last(array, number):
 def on_host(array):
     if isinstance(array, cl.Buffer):
         return array.read()
-    return array if isinstance(array, np.ndarray) else array.get()
+    return array.get() if hasattr(array, "get") else np.asarray(array)
 
 
 class Expected(NamedTuple):

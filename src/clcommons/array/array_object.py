@@ -13,7 +13,7 @@ from clcommons.array.device import ArrayDevice, chosen_device
 from clcommons.array.evaluation import copy_of
 from clcommons.array.promotion import WEAK_TYPES, constant, resolve
 from clcommons.array.shapes import Axes, Shape, broadcast
-from clcommons.codegen.expression import Node, Typed, dense_strides, stored
+from clcommons.codegen.expression import Node, ReadOnlyNode, Typed, dense_strides, stored
 from clcommons.conversion import Array as HostArray
 from clcommons.conversion import DType
 from clcommons.errors import ReleasedError
@@ -38,6 +38,7 @@ class _Released:
 
 
 _RELEASED: Any = _Released()
+_ABSENT = object()
 
 
 def _namespace() -> Any:
@@ -47,17 +48,13 @@ def _namespace() -> Any:
 
 def _defers_to(other: object) -> bool:
     """Whether an operand's own class should get the chance to handle an operator."""
-    is_data = isinstance(other, list | tuple | range) or hasattr(other, "__array__")
+    is_data = isinstance(other, list | tuple | range | int | float | complex) or hasattr(other, "__array__")
     return not is_data or getattr(other, "__array_ufunc__", True) is None
 
 
 def _operator(name: str, is_reflected: bool = False) -> Callable[["Array", Any], "Array"]:
     def method(self: "Array", other: Any) -> Any:
-        if (
-            type(other) is not Array
-            and not isinstance(other, int | float | complex)
-            and _defers_to(other)
-        ):
+        if type(other) is not Array and type(other) not in WEAK_TYPES and _defers_to(other):
             return NotImplemented
         return apply(name, other, self) if is_reflected else apply(name, self, other)
 
@@ -393,15 +390,8 @@ class Array(KernelArgument):
 
     def item(self, *index: Any) -> Any:
         """One element as a Python number: the only one, or the one at a flat or a full index."""
-        chosen = (
-            self
-            if not index
-            else self[index]
-            if len(index) > 1
-            else self.ravel()[index[0]]
-            if np.ndim(index[0]) == 0
-            else self[index[0]]
-        )
+        key: Any = index[0] if len(index) == 1 else index
+        chosen = self[key or ...] if isinstance(key, tuple) else self.ravel()[key]
         if chosen.size != 1:
             raise ValueError(
                 f"an array of shape {self.shape} is not one number; use any(), all() or an index"
@@ -562,9 +552,8 @@ class Array(KernelArgument):
         if writes:
             check_writable(node)
         copy = self.copy()
-        return copy._buffer(), functools.partial(
-            evaluator.assign, node, copy._node
-        ) if writes else None
+        write_back = functools.partial(evaluator.assign, node, copy._node) if writes else None
+        return copy._buffer(), write_back
 
 
 def new_array(device: ArrayDevice, node: Node, is_alone: bool = True) -> Array:
@@ -588,19 +577,19 @@ def stored_node(x: Array) -> Node:
 
 
 def view(
-    x: Array, shape: Shape, strides: Shape, offset: int = 0, dtype: DType | None = None
+    x: Array,
+    shape: Shape,
+    strides: Shape,
+    offset: int = 0,
+    dtype: DType | None = None,
+    is_read_only: bool = False,
 ) -> Array:
     """Another array on the stored memory of `x`. `offset` is from its first element."""
     node, x._is_alone = x._node, False
-    scale = 1 if dtype is None else node.dtype.itemsize // dtype.itemsize
-    seen = stored(
-        node.buffer,
-        node.dtype if dtype is None else dtype,
-        shape,
-        node.offset * scale + offset,
-        strides,
-    )
-    return new_array(x._device, seen, False)
+    dtype = node.dtype if dtype is None else dtype
+    offset += node.offset * (node.dtype.itemsize // dtype.itemsize)
+    kind = ReadOnlyNode if is_read_only else type(node)
+    return new_array(x._device, stored(node.buffer, dtype, shape, offset, strides, kind), False)
 
 
 def is_contiguous(node: Node) -> bool:
@@ -625,11 +614,7 @@ def _buffer_of(node: Node) -> Buffer:
 
 
 def check_writable(node: Node) -> None:
-    storage = state_of(node.buffer)
-    is_broadcast = 0 in node.strides and any(
-        n > 1 and not s for n, s in zip(node.shape, node.strides, strict=True)
-    )
-    if is_broadcast or storage.flags & READ_ONLY:
+    if type(node) is ReadOnlyNode or state_of(node.buffer).flags & READ_ONLY:
         raise ValueError("assignment destination is read-only")
 
 
@@ -687,16 +672,16 @@ def record(
 ) -> Array:
     """The array for an operation. Without a `shape`, that of the operands broadcast together."""
     if shape is None:
-        shape = args[0].shape
-        for arg in args[1:]:
-            if arg.shape and arg.shape != shape:
-                shape = broadcast(shape, arg.shape)
-    caller = sys._getframe(1)
-    for _ in range(2):  # past `apply` and the operator or function
-        caller = caller.f_back or caller
-    return new_array(
-        device, device.evaluator.record(op, args, shape, id(caller.f_code) + caller.f_lasti)
-    )
+        shape = ()
+        for arg in args:
+            if (own := arg.shape) and own != shape:
+                shape = broadcast(shape, own) if shape else own
+    try:
+        caller = sys._getframe(3)  # past `apply` and the operator or function
+    except ValueError:
+        caller = sys._getframe(1)
+    site = id(caller.f_code) + caller.f_lasti
+    return new_array(device, device.evaluator.record(op, args, shape, site))
 
 
 def device_of(*operands: Any) -> ArrayDevice:
@@ -723,27 +708,30 @@ def as_operand(x: Any, device: ArrayDevice) -> Any:
     return _namespace().asarray(x, dtype=dtype, device=device)
 
 
-def apply(name: str, *operands: Any) -> Array:
-    """Record NumPy's ufunc `name`."""
-    device, key = device_of(*operands), [name]
-    for operand in operands:
-        kind = operand._node.dtype if type(operand) is Array else WEAK_TYPES.get(type(operand))
-        if kind is None:
-            return apply(name, *[as_operand(x, device) for x in operands])
-        key.append(kind)  # type: ignore[arg-type]
-    op = device.operations.get(tuple(key)) or resolve(device, *key)
-    if name == "pow" and (simpler := _power(op, *operands)) is not None:
+def apply(name: str, x: Any, y: Any = _ABSENT) -> Array:
+    """Record NumPy's ufunc `name` of one or two operands. Small arrays spend their time here."""
+    if y is _ABSENT:
+        x = x if type(x) is Array else _namespace().asarray(x)
+        device, node = x._device, x._node
+        op = device.operations.get((name, node.dtype)) or resolve(device, name, node.dtype)
+        return record(device, op, (node,), node.shape)
+    is_left, is_right = type(x) is Array, type(y) is Array
+    device = x._device if is_left and not (is_right and y._device is not x._device) else device_of(x, y)
+    left: Any = x._node.dtype if is_left else WEAK_TYPES.get(type(x))
+    right: Any = y._node.dtype if is_right else WEAK_TYPES.get(type(y))
+    if left is None or right is None:
+        return apply(name, as_operand(x, device), as_operand(y, device))
+    op = device.operations.get((name, left, right)) or resolve(device, name, left, right)
+    if name == "pow" and (simpler := _power(op, x, y)) is not None:
         return simpler
     try:
-        args = [
-            x._node if type(x) is Array else constant(x, dtype)
-            for x, dtype in zip(operands, op.inputs, strict=True)
-        ]
+        a = x._node if is_left else constant(x, op.inputs[0])
+        b = y._node if is_right else constant(y, op.inputs[1])
     except OverflowError:
         if op.dtype.kind != "b":
             raise
-        return _compare_with_distant(name, *operands)
-    return record(device, op, tuple(args))
+        return _compare_with_distant(name, x, y)
+    return record(device, op, (a, b))
 
 
 def _power(op: Typed, base: Any, exponent: Any) -> Array | None:

@@ -81,9 +81,8 @@ def _from_host(obj: Any, dtype: Any, device: ArrayDevice, copy: bool | None) -> 
         flags = "read_write" if host.flags.writeable else "read_only"
         with wrap(host, copy=False, flags=flags, context=device.context) as shared:
             return _over(shared)
-    if (
-        host.size == 1 and host.dtype == dtype and host.flat[0] == host.flat[0]
-    ):  # a NaN keeps its bits
+    # One number needs no memory, but a NaN would lose its bits on the way through Python.
+    if host.size == 1 and host.dtype == dtype and host.flat[0] == host.flat[0]:
         return full(host.shape, host.item(), dtype=dtype, device=device)
     buffer = wrap(np.asarray(host, dtype), context=device.context)
     return new_array(device, stored(buffer, dtype, host.shape))

@@ -6,7 +6,7 @@ before anything writes to memory that it reads, or when it has grown too large.
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from clcommons.codegen import loops
@@ -17,16 +17,18 @@ from clcommons.codegen.operations import COPY, COSTLY
 from clcommons.execution.context_state import ContextState
 from clcommons.execution.hazards import HazardTracker
 from clcommons.execution.queue_state import QueueState, choose_queue, queue_of_scope
+from clcommons.execution.submit import wait_for_submitted
 from clcommons.memory.buffer import allocate
 from clcommons.objects import scopes
 from clcommons.objects.handle import state_of
 
-MAX_NODES = 128  # in one expression
+MAX_OPERATIONS = 128  # in one expression
 MAX_PENDING = 256
 _MAX_ARGUMENTS = 110  # OpenCL promises room for 128, and a reduction adds some of its own
 _MAX_SIBLINGS = 16
 _OPERATIONS_IN_A_LOOP = 24
 _SITE_BITS = 240
+_MEMBER_BITS = 509
 _SMALL = 4096  # elements, at which a launch costs more than any repeated arithmetic
 
 _site_bits: dict[int, int] = {}
@@ -47,6 +49,11 @@ def _extent(node: Node) -> tuple[int, int]:
     first = node.offset + sum(reach for reach in reaches if reach < 0)
     last = node.offset + sum(reach for reach in reaches if reach > 0)
     return first * node.dtype.itemsize, (last + 1) * node.dtype.itemsize
+
+
+def _place(node: Node) -> tuple[object, ...]:
+    """What is equal for two inputs on one block if each index has the same element in both."""
+    return node.shape, node.offset, getattr(node, "strides", None), node.dtype
 
 
 def _inputs_in(hazards: HazardTracker, node: Node) -> list[Node]:
@@ -71,29 +78,37 @@ class Evaluator:
     def record(self, op: Typed, args: tuple[Node, ...], shape: Shape, site: int) -> Node:
         """A new pending node. `site` is a number for the place in the user's code that asks."""
         bit = _site_bits.get(site) or _new_site_bit(site)
-        size, cost, sites = 1, op.operation.cost, 0
+        self._recorded = serial = self._recorded + 1
+        own = members = 1 << serial % _MEMBER_BITS
+        size, cost, sites = 0, op.operation.cost, 0
         for arg in args:
             arg.is_operand = True
             if arg.args:
                 if arg.cost >= COSTLY and arg.shape != shape and math.prod(shape) > _SMALL:
                     self.compute(arg)  # or broadcasting would repeat its work
+                    continue
                 cost += arg.cost
                 sites |= arg.sites
-            size += arg.size
-        self._recorded += 1
+                members |= arg.members
+                if arg.size > size:
+                    size = arg.size
+        size = count if (count := members.bit_count()) > size else size + 1
         if (sites & bit and self._ends_loop(bit, shape)) or (
-            size > 8 and self._is_too_large(args, size, shape)
+            size > 4 and self._is_too_large(args, size, shape)
         ):
             for arg in args:
                 self.compute(arg)
-            size, cost, sites = 1 + len(args), op.operation.cost, 0
+            size, cost, sites, members = 1, op.operation.cost, 0, own
         node = Node(op, args, shape)
-        node.size, node.cost, node.sites, node.scope = size, cost, sites | bit, scopes.current()
+        node.size, node.cost, node.members = size, cost, members
+        node.sites, node.scope = sites | bit, scopes.current()
         self.pending[node] = None
         try:
             for arg in args:
                 if arg.buffer is not None and not self._watch(arg):
                     self.compute(node)
+                    self._wait_for_host_memory(args, self.queue)
+                    break
             if len(self.pending) > MAX_PENDING:
                 for oldest in list(self.pending)[: MAX_PENDING // 2]:
                     self.compute(oldest)
@@ -108,9 +123,9 @@ class Evaluator:
         A loop's expressions are always cut at the same place in its body, so that they come out
         alike each time and need no new kernels.
         """
-        first, since = self._loops.setdefault(shape, (bit, self._recorded))
+        first, since = self._loops.get(shape) or self._loops.setdefault(shape, (bit, self._recorded))
         age = self._recorded - since
-        if age < (_OPERATIONS_IN_A_LOOP if first == bit else 4 * MAX_NODES):
+        if age < (_OPERATIONS_IN_A_LOOP if first == bit else 4 * MAX_OPERATIONS):
             return False
         self._loops = {other: loop for other, loop in self._loops.copy().items() if loop[1] > since}
         for node in reversed(list(self.pending)):
@@ -119,16 +134,20 @@ class Evaluator:
         return True
 
     def _is_too_large(self, args: Sequence[Node], size: int, shape: Shape) -> bool:
-        if size <= MAX_NODES and math.prod(shape) * size * 8 <= self._most_bytes:
-            return False
-        graph = graph_of(*args)  # `size` counts a shared node each time that it is used
-        blocks = {state_of(node.buffer) for node in graph.inputs if node.buffer is not None}
-        is_heavy = len(blocks) > 4 and sum(block.capacity for block in blocks) > self._most_bytes
-        if is_heavy or len(graph.numbers) >= MAX_NODES:
+        if size > MAX_OPERATIONS:
             return True
-        for arg in args:
-            arg.size = min(arg.size, len(graph.numbers))
-        return False
+        if math.prod(shape) * size * 16 <= self._most_bytes:
+            return False
+        inputs = graph_of(*args).inputs
+        blocks = {state_of(node.buffer) for node in inputs if node.buffer is not None}
+        return len(blocks) > 4 and sum(block.capacity for block in blocks) > self._most_bytes
+
+    def _wait_for_host_memory(self, nodes: Iterable[Node], queue: QueueState) -> None:
+        """The caller may use shared or mapped memory at once, so a kernel must be done with it."""
+        for node in nodes:
+            if node.buffer is not None and state_of(node.buffer).is_open_to_host:
+                wait_for_submitted(queue)
+                return
 
     def _watch(self, node: Node) -> bool:
         """Ask to hear before a write to an input. That is no use if some writes cannot be seen."""
@@ -236,23 +255,31 @@ class Evaluator:
             else:
                 return graph
 
-    def body_for(
-        self, node: Node, outputs: Sequence[Node], shape: Shape, axes: Shape | None = None
-    ) -> ExpressionBody:
-        """The body of a kernel that consumes `node` without storing it. Call it under the lock."""
-        while True:
-            graph = self._graph_for(node, is_stored=False)
-            body = ExpressionBody(graph, [node], outputs, shape, axes)
-            if len(body.arguments) <= _MAX_ARGUMENTS or not self._split(node):
-                break
-        for operation in graph.operations:
-            operation.evaluations += 1
-        return body
+    def consume(
+        self,
+        node: Node,
+        outputs: Sequence[Node],
+        shape: Shape,
+        axes: Shape | None,
+        launch: Callable[[KernelCache, ExpressionBody, QueueState], None],
+        queue: QueueState | None = None,
+    ) -> None:
+        """Call `launch` with the body of a kernel that uses `node` without storing it."""
+        queue = queue or self.queue
+        with self.lock:
+            while True:
+                graph = self._graph_for(node, is_stored=False)
+                body = ExpressionBody(graph, [node], outputs, shape, axes)
+                if len(body.arguments) <= _MAX_ARGUMENTS or not self._split(node):
+                    break
+            for operation in graph.operations:
+                operation.evaluations += 1
+            launch(self.cache, body, queue)
+        self._wait_for_host_memory((*graph.inputs, *outputs), queue)
 
     def run(self, statement: Node) -> None:
         """Compute a node for what it writes through a pointer."""
-        with self.lock:
-            loops.for_each(self.cache, self.body_for(statement, (), statement.shape), self.queue)
+        self.consume(statement, (), statement.shape, None, loops.for_each)
 
     @property
     def queue(self) -> QueueState:
@@ -260,10 +287,7 @@ class Evaluator:
 
     def assign(self, target: Node, value: Node, queue: QueueState | None = None) -> None:
         """Write `value`, broadcast and cast, to stored memory, as if it had been computed first."""
-        hazards, place = (
-            state_of(target.buffer).hazards,
-            (target.shape, target.offset, target.strides, target.dtype),
-        )
+        hazards = state_of(target.buffer).hazards
         with self.lock:
             if hazards.before_write is not None:
                 self.before_write(hazards, but_for=value)
@@ -272,25 +296,17 @@ class Evaluator:
             for read in reads:
                 first, last = _extent(read)
                 if first < stop and start < last:
-                    is_apart &= (
-                        read.shape,
-                        read.offset,
-                        getattr(read, "strides", None),
-                        read.dtype,
-                    ) == place
-            is_pending, is_alike = (
-                value in self.pending,
-                (value.shape, value.dtype) == (target.shape, target.dtype),
-            )
+                    is_apart &= _place(read) == _place(target)
+            is_pending = value in self.pending
+            is_alike = (value.shape, value.dtype) == (target.shape, target.dtype)
             if not is_apart or (reads and is_pending and not is_alike):
                 value = self.compute(value if value.args else copy_of(value))
-            body = self.body_for(copy_of(value, target.dtype), [target], target.shape)
-            loops.for_each(self.cache, body, queue or self.queue)
-            if (
-                reads and value in self.pending
-            ):  # its operands have changed, but the target equals it
+            cast = copy_of(value, target.dtype)
+            self.consume(cast, [target], target.shape, None, loops.for_each, queue)
+            if reads and value in self.pending:
+                # Its operands have changed, but the target now equals it.
                 value.op, value.args = typed(COPY, value.dtype, value.dtype), (target,)
-                value.size, value.cost, value.evaluations = 2, 0, 0
+                value.size, value.cost, value.evaluations = 1, 0, 0
                 self._watch(target)
 
 

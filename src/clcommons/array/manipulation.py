@@ -61,7 +61,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def broadcast_to(x: Array, /, shape: Shape) -> Array:
     """A read-only view of `x` with a larger shape."""
-    return _rearranged(asarray(x), np.broadcast_to, shape)
+    model = np.broadcast_to(_model(x := asarray(x)), shape)
+    return view(x, model.shape, model.strides, is_read_only=True)
 
 
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:

@@ -30,11 +30,12 @@ def _reduce(
         if keepdims or index not in axes
     ]
     out = new_stored(x.device, tuple(kept), result)
-    with evaluator.lock:
-        body = evaluator.body_for(node_of(x), (), shape, axes)
-        loops.reduce(
-            evaluator.cache, body, name, monoid, node_of(out).buffer, result, evaluator.queue
-        )
+    totals = node_of(out).buffer
+
+    def launch(cache: Any, body: Any, queue: Any) -> None:
+        loops.reduce(cache, body, name, monoid, totals, result, queue)
+
+    evaluator.consume(node_of(x), (), shape, axes, launch)
     return out
 
 
@@ -150,10 +151,12 @@ def _scan(x: Array, out: Array, axis: int, operation: str) -> None:
             key = (*index[:axis], slice(None), *index[axis + 1 :])
             _scan(x[key], out[key], 0, operation)
         return
-    with evaluator.lock:
-        body = evaluator.body_for(node_of(x), [node_of(out)], x.shape, (axis,))
-        run = scans.scan if rows == 1 else scans.scan_rows
-        run(evaluator.cache, body, f"cumulative_{operation}", monoid, evaluator.queue)
+    run = scans.scan if rows == 1 else scans.scan_rows
+
+    def launch(cache: Any, body: Any, queue: Any) -> None:
+        run(cache, body, f"cumulative_{operation}", monoid, queue)
+
+    evaluator.consume(node_of(x), [node_of(out)], x.shape, (axis,), launch)
 
 
 def _cumulative(

@@ -48,16 +48,17 @@ class Node:
     scalar has a `value`, and an index is its own offset plus each coordinate times its stride.
 
     Attributes:
-        size: At least the number of nodes in its graph.
-        cost: The sum of their operations' costs.
+        size: About how many operations its graph has, and at least its longest chain of them.
+        members: One bit for each of them, so that a shared one is counted once.
+        cost: The sum of their costs.
         sites: One bit for each place in the user's code that made one of them.
         evaluations: How many kernels have computed it without storing it.
         is_operand: Whether another node has it among its `args`.
     """
 
     __slots__ = (
-        "args", "buffer", "cost", "dtype", "evaluations", "is_operand", "offset", "op", "scope",
-        "shape", "sites", "size", "strides", "value",
+        "args", "buffer", "cost", "dtype", "evaluations", "is_operand", "members", "offset", "op",
+        "scope", "shape", "sites", "size", "strides", "value",
     )  # fmt: skip
     offset: int
     strides: Shape
@@ -67,21 +68,32 @@ class Node:
         self.op, self.args, self.shape, self.dtype = op, args, shape, op.dtype
         self.buffer: Any = None
         self.scope: Any = None  # that was current when it was written
-        self.size = 1
-        self.cost = self.sites = self.evaluations = 0
+        self.size = self.members = self.cost = self.sites = self.evaluations = 0
         self.is_operand = False
 
     def become_stored(self, buffer: Buffer) -> None:
         """Stand for the values in `buffer` from now on, and let go of what they came from."""
         self.offset, self.strides = 0, dense_strides(self.shape)
         self.buffer, self.op, self.args = buffer, typed(LOAD, self.dtype), ()
-        self.size, self.cost, self.sites, self.scope, self.value = 1, 0, 0, None, None
+        self.size = self.members = self.cost = self.sites = 0
+        self.scope = self.value = None
+
+
+class ReadOnlyNode(Node):
+    """An input in memory that must not be assigned to."""
+
+    __slots__ = ()
 
 
 def stored(
-    buffer: Buffer, dtype: DType, shape: Shape, offset: int = 0, strides: Shape | None = None
+    buffer: Buffer,
+    dtype: DType,
+    shape: Shape,
+    offset: int = 0,
+    strides: Shape | None = None,
+    kind: type[Node] = Node,
 ) -> Node:
-    node = Node(typed(LOAD, dtype), (), shape)
+    node = kind(typed(LOAD, dtype), (), shape)
     node.buffer, node.offset = buffer, offset
     node.strides = dense_strides(shape) if strides is None else strides
     return node
@@ -138,7 +150,7 @@ class Graph:
         number = self.numbers.get(node)
         if number is None:
             if args := node.args:
-                self.structure.append((node.op, *[self.add(arg) for arg in args]))
+                self.structure.append((node.op, *map(self.add, args)))
                 self.operations.append(node)
             else:
                 self.structure.append((node.op,))

@@ -87,6 +87,11 @@ def finish_verb(event: EventState) -> None:
 def finish(queue: QueueState) -> None:
     """Wait for all of a queue's commands, and raise if a plain verb among them failed."""
     queue.context.submit_expressions(queue)
+    wait_for_submitted(queue)
+
+
+def wait_for_submitted(queue: QueueState) -> None:
+    """`finish`, but for the arrays' expressions that have not been computed."""
     submit(CommandType.MARKER, None, (), (), queue, (), FOLLOWS | WAITS)
 
 

@@ -119,9 +119,15 @@ class Storage(ContextResource):
     @property
     def is_written_unseen(self) -> bool:
         """Whether it can change without a command of ours."""
-        hazards = self.hazards
-        is_lent = hazards.mappings or (self._loan is not None and self._loan() is not None)
-        return bool(is_lent or not self.key or self.exported or hazards.foreign_queues)
+        is_shared = not self.key or self.exported or self.hazards.foreign_queues
+        return bool(is_shared or self.is_open_to_host)
+
+    @property
+    def is_open_to_host(self) -> bool:
+        """Whether the user has a NumPy array on it, as a shared or a mapped block has."""
+        if self.hazards.mappings or (self.host is not None and not self.key):
+            return True
+        return self._loan is not None and self._loan() is not None
 
     def may_hold(self, array: Array) -> bool:
         """Whether `array` may lie in the block itself, as a shared or a once mapped one can."""

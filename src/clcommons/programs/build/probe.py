@@ -61,8 +61,8 @@ enum clc_signed { clc_minus = -1 };
     *clc_out++ = __alignof__(e); \\
     *clc_out++ = CLC_IS(t, bool) ? 4 : __builtin_classify_type(CLC_VALUE(e)); \\
     *clc_out++ = __builtin_classify_type(CLC_VALUE(e)) == 5 && !CLC_IS(__typeof__(e), t); \\
-    *clc_out++ = (CLC_IS(t, uint) && !CLC_IS(t, enum clc_unsigned)) || \\
-                 (CLC_IS(t, int) && !CLC_IS(t, enum clc_signed));
+    *clc_out++ = CLC_IS_ENUM(t, uint, enum clc_unsigned) || CLC_IS_ENUM(t, int, enum clc_signed);
+#define CLC_IS_ENUM(t, base, other) (CLC_IS(t, base) && CLC_IS(other, base) && !CLC_IS(t, other))
 """
 
 

@@ -1,0 +1,293 @@
+"""Arrays against NumPy, function by function, and their ways to and from the rest of clcommons."""
+
+import copy
+import functools
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support import KERNELS, is_simulator, output_of, require
+
+import clcommons as cl
+import clcommons.array as xp
+from clcommons.codegen import kernel_cache
+
+pytestmark = pytest.mark.usefixtures("queue")
+
+RANDOM = np.random.default_rng(0)
+DATA = {
+    "a": RANDOM.uniform(0.1, 0.9, (5, 7)).astype("f4"),
+    "b": RANDOM.uniform(-2, 2, 7).astype("f4"),
+    "i": np.array([3, 0, 3, -1]),
+    "n": RANDOM.integers(-3, 4, (3, 4, 5), "i4"),
+    "z": (RANDOM.normal(size=6) + 1j * RANDOM.normal(size=6)).astype("c8"),
+}
+
+
+def evaluated(text, namespace):
+    return eval(text, {"xp": namespace, "np": np} | {name: namespace.asarray(x) for name, x in DATA.items()})
+
+
+def assert_agrees(ours, theirs, tolerance=1e-5):
+    assert isinstance(ours, xp.Array)
+    assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+    np.testing.assert_allclose(ours, theirs, tolerance, tolerance * (theirs.dtype.kind in "fc"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "xp.where(a > b, xp.exp(a) * xp.sin(b), a**b - xp.log(a))",
+        "xp.sqrt(z) / xp.tanh(z) + xp.asin(z) * xp.log1p(z) - z**3 + z.real",
+        "xp.astype(a * 99, xp.float16) * 3 + 0.1",
+        "xp.astype(a * 255, xp.uint8) + 200",
+        "a.T[::-2, None, 1:] - a[1:, 0]",
+        "n.sum((0, 2), keepdims=True)",
+        "a.std(0, ddof=1)",
+        "xp.argmax(n, axis=1)",
+        "xp.prod(b)",
+        "xp.cumulative_sum(n * 2, axis=1, include_initial=True)",
+        "xp.cumulative_prod(b)",
+        "n[1, :, i]",
+        "a[a > 0.5]",
+        "xp.nonzero(n)[1]",
+        "xp.roll(a, (1, -2), axis=(0, 1))",
+        "xp.concat([a, b[None] * 2])",
+        "xp.stack([b, b], axis=1)",
+        "xp.tile(b, (2, 2))",
+        "xp.repeat(b, xp.arange(7))",
+        "xp.diff(b, n=2, prepend=b[:1])",
+        "xp.sort(n, axis=1)",
+        "xp.unique_counts(n).counts",
+        "xp.searchsorted(xp.sort(i), n)",
+        "xp.isin(n, i)",
+        "xp.triu(a, k=1)",
+        "xp.linspace(0, 1, 5, dtype=xp.float32) + xp.arange(1, 2, 0.2, dtype=xp.float32)",
+        "a @ a.T",
+        "xp.tensordot(n, n, axes=([0, 2], [0, 2]))",
+        "np.add.reduce(np.sin(a) + np.ones(7, 'f4'))",
+        "np.concatenate([a, a], 1).clip(0.2, 0.4)",
+    ],
+)
+def test_an_expression_agrees_with_numpy(text):
+    assert_agrees(evaluated(text, xp), np.asarray(evaluated(text, np)))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a + i", "a[5]", "a[0, 0, 0]", "a[1.5]", "a[[0, 9]]", "b[i * 9]", "a[b > 0]", "a.sum(2)",
+        "a.reshape(4, -1)", "a @ a", "a & 1", "n + 2**40", "n ** -1", "xp.concat([a, b])",
+        "a[:0].max()", "bool(a)", "float(b)", "xp.zeros(-1)", "n.__iadd__(0.5)", "b.__iadd__(a)",
+        "b.__setitem__(slice(2), i)", "xp.broadcast_to(b, (2, 7)).__setitem__(0, 1)",
+    ],
+)  # fmt: skip
+def test_bad_input_gets_numpy_s_exception_at_the_call(text):
+    with pytest.raises(Exception) as expected:
+        evaluated(text, np)
+    built_in = next(kind for kind in expected.type.__mro__ if not kind.__module__.startswith("numpy._"))
+    with pytest.raises(built_in):
+        evaluated(text, xp)
+
+
+def test_arithmetic_has_numpy_s_bits(device):
+    require(cl.FPConfig.CORRECTLY_ROUNDED_DIVIDE_SQRT in device.single_fp_config, "exact division")
+    a, b, c = RANDOM.uniform(0.1, 9, (3, 2000)).astype("f4")
+    x, y, z = map(xp.asarray, (a, b, c))
+    assert np.array_equal(np.asarray(xp.sqrt(x * y + z) / y - x), np.sqrt(a * b + c) / b - a)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i8", "u4"])
+def test_integers_have_numpy_s_values_and_never_trap(dtype):
+    limits = np.iinfo(dtype)
+    edges = np.array([limits.min, limits.min + 1, limits.max, 0, 1, 7, 64, 100], dtype)
+    a, b = edges[:, None], np.append(edges, ~edges)
+
+    def mix(a, b):
+        return (a // b) ^ (a % b) ^ (a << b) ^ (a >> b) ^ (a * b) ^ abs(-a)
+
+    with np.errstate(all="ignore"):
+        assert np.array_equal(np.asarray(mix(xp.asarray(a), xp.asarray(b))), mix(a, b))
+
+
+@pytest.mark.parametrize("group", [1, 32])
+def test_reductions_of_every_form(device, monkeypatch, group):
+    require(group > 1 or cl.DeviceType.CPU in device.type, "a CPU, for its loops")
+    monkeypatch.setattr(kernel_cache, "group_size", lambda device: group)
+    long = 1100 if is_simulator() else 70_001
+    with cl.with_default():
+        for shape in [(long, 3), (3, long), (40, 130), (0, 5)]:
+            data = RANDOM.integers(-99, 99, shape, "i4")
+            for axis in (0, 1, None):
+                assert_agrees(xp.sum(xp.asarray(data) * 2, axis=axis), np.asarray(np.sum(data * 2, axis)))
+            assert_agrees(xp.asarray(data).cumsum(0), data.cumsum(0))
+
+
+def launched(work):
+    with cl.profile() as report:
+        kept = work()
+    del kept
+    return [command.name for command in report.commands if not command.nbytes]
+
+
+def test_a_chain_is_one_kernel_and_fuses_into_what_consumes_it():
+    x, y = xp.asarray(DATA["a"]), xp.asarray(DATA["b"])
+
+    def two_results():
+        shared = xp.exp(x[:, ::-1] * y)
+        return shared + 1, shared * 2
+
+    assert launched(two_results) == ["each_multiply_exp_add"]
+    assert launched(lambda: xp.sum(xp.exp(-x * x))) == ["sum_of_negative_multiply_exp"]
+    assert len(launched(lambda: xp.cumulative_sum(y * y))) == 1
+    assert len(launched(lambda: x.__setitem__(0, y * y + 1))) == 1
+
+
+def test_a_long_loop_settles_on_a_few_kernels_and_bounded_memory(cl_queue):
+    x, v, steps = xp.zeros(8, dtype=xp.int32), xp.ones(8, dtype=xp.int32), 300 if is_simulator() else 3000
+    for _ in range(steps):
+        v = v * 1 + 0
+        x += v
+    assert x.tolist() == [steps] * 8
+    assert len(x.device.evaluator.cache._programs) <= 4
+    assert cl.current_context().pool.statistics().misses <= 8
+
+
+def test_old_programs_are_discarded(cl_queue, monkeypatch, layer):
+    monkeypatch.setattr(kernel_cache, "MAX_PROGRAMS", 1)
+    x = xp.asarray([1, 2], dtype=xp.int32)
+    assert [(x + x).tolist(), (x * x).tolist(), (x + x).tolist()] == [[2, 4], [1, 4], [2, 4]]
+    assert len(x.device.evaluator.cache._programs) == 1
+
+
+WRITES = {
+    "a launch": lambda x, buffer, kernels: kernels["set"](2, buffer, 9),
+    "a twin on another queue": lambda x, buffer, kernels: cl.release(kernels["set"].enqueue(2, buffer, 9, queue=cl.Queue())),
+    "a fill": lambda x, buffer, kernels: buffer.fill(9),
+    "a write": lambda x, buffer, kernels: buffer.write([9, 9]),
+    "a mapping": lambda x, buffer, kernels: buffer.mmap().array.fill(9),
+    "a view": lambda x, buffer, kernels: x[::-1].fill(9),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_an_expression_is_computed_before_its_operand_is_written(program, write):
+    x = xp.asarray([1, 2], dtype=xp.int32)
+    with cl.wrap(x) as buffer:
+        for _ in range(2):  # the second time, C has seen the launch before
+            buffer.write([1, 2])
+            doubled = x + x
+            WRITES[write](x, buffer, program)
+            assert (doubled.tolist(), x.tolist()) == ([2, 4], [9, 9])
+
+
+def test_memory_whose_writes_cannot_be_seen_is_read_at_once(queue):
+    host = np.array([1, 2], "i4")
+    x = xp.asarray(host, copy=False)
+    doubled, total = x + x, x.sum()
+    host[:] = 9
+    assert (doubled.tolist(), int(total), x.tolist()) == ([2, 4], 3, [9, 9])
+    x += 1
+    assert host.tolist() == [10, 10]
+
+
+def test_kernels_take_any_view(program):
+    model = np.arange(12, dtype="i4").reshape(3, 4)
+    x, out = xp.asarray(model), xp.zeros(12, dtype=xp.int32)
+    for view in (lambda a: a, lambda a: a[1], lambda a: a[:, 1], lambda a: a[::-1]):
+        program["add"](view(x).size, view(x), xp.asarray(10, dtype=xp.int32))
+        view(model)[...] += 10
+    program["copy"].enqueue(12, x.T + 1, out).wait()
+    assert np.array_equal(out, model.T.ravel() + 1)
+    with pytest.raises(TypeError, match="needs int elements"):
+        program["add"](1, xp.ones(1, dtype=xp.float32), 1)
+
+
+def test_buffers_and_arrays_share_memory():
+    with cl.wrap([[1, 2], [3, 4]], "i4") as buffer:
+        column = xp.asarray(buffer[:, 1])
+        column += 10
+        assert buffer.read().tolist() == [[1, 12], [3, 14]]
+        with pytest.raises(ValueError, match="not transposed"):
+            cl.wrap(xp.asarray(buffer).T)
+    with cl.mmap(column) as mapped:
+        mapped[0] = 5
+    assert column.tolist() == [5, 14]
+
+
+def test_pyopencl_s_arrays_go_both_ways():
+    with cl.with_default():
+        x = xp.asarray([1, 2], dtype=xp.float32) * 2
+        theirs = cl.interop.to_pyopencl(x)
+        before = xp.asarray(theirs) + 1
+        theirs += 10
+        assert (before.tolist(), x.tolist()) == ([3, 5], [12, 14])
+
+
+def test_a_release_harms_neither_views_nor_expressions():
+    with xp.asarray([1, 2], dtype=xp.int32) as x:
+        tail, doubled = x[1:], x + x
+        assert all(isinstance(x, p) for p in (cl.Releasable, cl.Info, cl.Mappable, cl.Wrappable))
+        assert cl.info(x, "shape") == (2,)
+    assert (tail.tolist(), doubled.tolist(), repr(x)) == ([2], [2, 4], "<Array released>")
+    for use in (lambda: x + 1, lambda: x[0], x.tolist, x.sum, lambda: cl.wrap(x)):
+        with pytest.raises(cl.ReleasedError):
+            use()
+
+
+def test_an_expression_outlives_its_scope_and_belongs_to_its_queue():
+    with cl.with_default():
+        x = xp.ones(2, dtype=xp.int32) + 1
+    with cl.Context(cl.current_device()) as context:
+        y = xp.ones(2, dtype=xp.int32, device=context)
+    assert (x.tolist(), y.tolist()) == ([2, 2], [1, 1])
+    with pytest.raises(ValueError, match="two contexts"):
+        x + y
+
+
+def test_of_several_values_for_one_element_the_last_is_kept():
+    x, model = xp.zeros(3, dtype=xp.int32), np.zeros(3, "i4")
+    places, values = RANDOM.integers(0, 3, 999), np.arange(999, dtype="i4")
+    x[xp.asarray(places)] = model[places] = values
+    assert np.array_equal(x, model)
+
+
+def test_threads_share_arrays(queue):
+    x = xp.asarray([1, 2], dtype=xp.int32) + 1
+
+    def work(number):
+        with cl.with_queue(queue):
+            return (x + number).tolist()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(200))) == [[2 + n, 3 + n] for n in range(200)]
+
+
+def test_the_habits_of_numpy_users():
+    x = xp.asarray([[1.5, 2], [3, 4]], dtype=xp.float32)
+    assert (len(x), [row.tolist() for row in x], x.item(1), f"{x[0, 0]:.2f}") == (2, x.tolist(), 2, "1.50")
+    assert repr(x[0]) == "Array([1.5, 2. ], dtype=float32)"
+    assert str(xp.arange(2000)) == str(np.arange(2000))
+    assert np.negative(x, out=x) is x
+    assert np.allclose(x, [[-1.5, -2], [-3, -4]])
+    for duplicate in (copy.deepcopy(x), pickle.loads(pickle.dumps(x)), np.from_dlpack(x)):
+        np.testing.assert_array_equal(duplicate, x)
+    for on_the_host in (np.median, np.linalg.norm, np.cbrt):
+        with pytest.raises(TypeError, match="does not run on the device"):
+            on_the_host(x)
+
+
+def test_a_device_without_doubles(monkeypatch):
+    with cl.with_default() as queue:
+        kernel_cache.KernelCache.of(queue._resource.context).has_double = False
+        pixels = xp.asarray([0, 255], dtype=xp.uint8)
+        assert {x.dtype for x in (pixels / 255, pixels.mean(), xp.asarray([0.5]), xp.ones(1))} == {xp.float32}
+        assert xp.sqrt(pixels / 255).tolist() == [0, 1]
+        for ask in (lambda: xp.asarray(np.ones(2)), lambda: pixels.astype(xp.float64)):
+            with pytest.raises(cl.UnsupportedError, match="dtype=float32"):
+                ask()
+
+
+def test_without_a_scope_a_default_is_made():
+    assert output_of("import clcommons.array as xp; print(xp.arange(3).sum())") == "3"
