@@ -1,6 +1,7 @@
 site_name: clcommons
 nav:
   - Guide: index.md
+  - Arrays: arrays.md
   - Lifetimes: lifetimes.md
   - Algorithms: algorithms.md
   - Drivers and installation: drivers.md

@@ -34,7 +34,10 @@ def normal_cdf(xp, d):
     return xp.where(d > 0, 1 - tail, tail)
 
 
-@program("Option prices", lambda r, n: (uniform(r, n, 5, 30), uniform(r, n, 1, 100), uniform(r, n, 0.25, 10)))
+@program(
+    "Option prices",
+    lambda r, n: (uniform(r, n, 5, 30), uniform(r, n, 1, 100), uniform(r, n, 0.25, 10)),
+)
 def option_prices(xp, number, price, strike, years):
     rate, volatility = 0.02 * number, 0.3
     spread = volatility * xp.sqrt(years)
@@ -60,7 +63,10 @@ def softmax(xp, number, logits):
     return (weights / xp.sum(weights, axis=1, keepdims=True),)
 
 
-@program("Layer norm and GELU", lambda r, n: (uniform(r, (n // 768, 768)), uniform(r, 768), uniform(r, 768)))
+@program(
+    "Layer norm and GELU",
+    lambda r, n: (uniform(r, (n // 768, 768)), uniform(r, 768), uniform(r, 768)),
+)
 def layer_norm(xp, number, x, gain, bias):
     centred = x - xp.mean(x, axis=1, keepdims=True)
     variance = xp.mean(centred * centred, axis=1, keepdims=True)
@@ -82,7 +88,9 @@ def distances(xp, number, points):
     return (xp.sqrt(xp.sum(differences * differences, axis=2)),)
 
 
-@program("K-means step", lambda r, n: (uniform(r, (n // 32, 8)), uniform(r, (16, 8)), np.arange(16)))
+@program(
+    "K-means step", lambda r, n: (uniform(r, (n // 32, 8)), uniform(r, (16, 8)), np.arange(16))
+)
 def k_means(xp, number, points, centres, names):
     differences = points[:, None, :] - centres[None, :, :]
     labels = xp.argmin(xp.sum(differences * differences, axis=2), axis=1)
@@ -109,7 +117,10 @@ def edges(xp, number, pixels):
     return (xp.clip(xp.sqrt(across * across + down * down) * number, 0, 1) ** 0.45,)
 
 
-@program("Mandelbrot set, 20 steps", lambda r, n: (uniform(r, n // 4, -0.4, 0.2), uniform(r, n // 4, -0.3, 0.3)))
+@program(
+    "Mandelbrot set, 20 steps",
+    lambda r, n: (uniform(r, n // 4, -0.4, 0.2), uniform(r, n // 4, -0.3, 0.3)),
+)
 def mandelbrot(xp, number, real, imaginary):
     x, y = real * (1 / number), imaginary
     for _ in range(20):

@@ -128,7 +128,9 @@ def page(runs):
 
     header = ["Run", "Device", "Driver", "Host", "Versions", "Date"]
     machines = table(header, [cells(*item) for item in runs.items()])
-    arrays = [f"Whole array programs on {name}:\n\n{array_table(run)}" for name, run in runs.items()]
+    arrays = [
+        f"Whole array programs on {name}:\n\n{array_table(run)}" for name, run in runs.items()
+    ]
     return "\n\n".join([side_by_side(runs, ROWS, ratio_and_time), *arrays, machines])
 
 

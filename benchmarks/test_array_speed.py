@@ -16,7 +16,12 @@ from timing import Contender, on_host
 import clcommons.array as xp
 
 # pyopencl.array has neither broadcasting nor reductions along an axis, nor arithmetic on slices.
-ON_PYOPENCL = ("Option prices", "Adam step", "Mandelbrot set, 20 steps", "200 steps on 1,000 elements")
+ON_PYOPENCL = (
+    "Option prices",
+    "Adam step",
+    "Mandelbrot set, 20 steps",
+    "200 steps on 1,000 elements",
+)
 
 
 def factor(number):
@@ -28,11 +33,15 @@ class Agrees:
     """The last element of each result must be NumPy's for that turn's factor."""
 
     def __init__(self, function, inputs):
-        self.wanted = functools.cache(lambda by: [np.ravel(r)[-1] for r in function(np, by, *inputs)])
+        self.wanted = functools.cache(
+            lambda by: [np.ravel(r)[-1] for r in function(np, by, *inputs)]
+        )
 
     def check(self, name, results, number, is_first):
         found = [on_host(result.reshape(-1)[result.size - 1 :])[0] for result in results]
-        assert np.allclose(found, self.wanted(factor(number)), 3e-3, 1e-5), f"{name} did not do its work"
+        assert np.allclose(found, self.wanted(factor(number)), 3e-3, 1e-5), (
+            f"{name} did not do its work"
+        )
 
 
 def contender(calls, function, namespace, inputs, finish):
@@ -66,7 +75,9 @@ def on_nvidia(calls, function, inputs):
         if function.__name__ not in ("heat", "pendulums"):
             jitted = jax.jit(functools.partial(function, jax.numpy))
             arrays = list(map(jax.numpy.asarray, inputs))
-            rivals["jax.jit"] = contender(calls, lambda _, *given: jitted(*given), None, arrays, jax.block_until_ready)
+            rivals["jax.jit"] = contender(
+                calls, lambda _, *given: jitted(*given), None, arrays, jax.block_until_ready
+            )
     return rivals
 
 
@@ -81,7 +92,17 @@ def test_program(compare, queue, their_queue, their_pool, is_cpu, monkeypatch, t
     started = time.perf_counter()
     ours.work(0, calls=1)
     first_call = time.perf_counter() - started
-    others = {"NumPy": contender(calls, function, np, inputs, id)} if is_cpu else on_nvidia(calls, function, inputs)
-    theirs = [on_pyopencl(calls, function, inputs, their_queue, their_pool)] if title in ON_PYOPENCL else []
-    row = compare(figures.ARRAYS + title, ours, theirs, others, expected=Agrees(function, inputs), batch=calls)
+    others = (
+        {"NumPy": contender(calls, function, np, inputs, id)}
+        if is_cpu
+        else on_nvidia(calls, function, inputs)
+    )
+    theirs = (
+        [on_pyopencl(calls, function, inputs, their_queue, their_pool)]
+        if title in ON_PYOPENCL
+        else []
+    )
+    row = compare(
+        figures.ARRAYS + title, ours, theirs, others, expected=Agrees(function, inputs), batch=calls
+    )
     row["first call"] = round(first_call, 2)

@@ -358,7 +358,10 @@ def test_a_running_product_has_no_nan_where_numpy_has_none(strategy, first):
 @pytest.mark.parametrize("inclusive", [True, False])
 def test_a_scan_with_an_operator_of_one_s_own_in_segments(strategy, inclusive):
     length = 2000 if is_simulator() else 70_000
-    data, starts = sample(1, length, "i4") % 7 * (sample(3, length, "i4") % 50 == 0), sample(5, length, "i4") % 900 == 0
+    data, starts = (
+        sample(1, length, "i4") % 7 * (sample(3, length, "i4") % 50 == 0),
+        sample(5, length, "i4") % 900 == 0,
+    )
     expected, last = [], 0
     for value, is_start in zip(data.tolist(), starts, strict=True):
         before = 0 if is_start else last
@@ -374,6 +377,10 @@ def test_an_operand_of_another_length():
     parameters = "const uchar *x, const float table[]"
     look_up = algorithms.elementwise(f"{parameters}, float *y", "y[i] = table[x[i]]")
     total = algorithms.reduction("f4", 0, "a + b", map="table[x[i]]", parameters=parameters)
-    with cl.wrap([2, 0, 2, 1], "u1") as x, cl.wrap([1, 10, 100], "f4") as table, x.mimic(dtype="f4") as y:
+    with (
+        cl.wrap([2, 0, 2, 1], "u1") as x,
+        cl.wrap([1, 10, 100], "f4") as table,
+        x.mimic(dtype="f4") as y,
+    ):
         look_up(x, table, y)
         assert (y.read().tolist(), total(x, table)) == ([100, 1, 100, 10], 211)

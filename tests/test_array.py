@@ -1,13 +1,12 @@
 """Arrays against NumPy, function by function, and their ways to and from the rest of clcommons."""
 
 import copy
-import functools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import KERNELS, is_simulator, output_of, require
+from support import is_simulator, output_of, require
 
 import clcommons as cl
 import clcommons.array as xp
@@ -26,7 +25,9 @@ DATA = {
 
 
 def evaluated(text, namespace):
-    return eval(text, {"xp": namespace, "np": np} | {name: namespace.asarray(x) for name, x in DATA.items()})
+    return eval(
+        text, {"xp": namespace, "np": np} | {name: namespace.asarray(x) for name, x in DATA.items()}
+    )
 
 
 def assert_agrees(ours, theirs, tolerance=1e-5):
@@ -86,7 +87,9 @@ def test_an_expression_agrees_with_numpy(text):
 def test_bad_input_gets_numpy_s_exception_at_the_call(text):
     with pytest.raises(Exception) as expected:
         evaluated(text, np)
-    built_in = next(kind for kind in expected.type.__mro__ if not kind.__module__.startswith("numpy._"))
+    built_in = next(
+        kind for kind in expected.type.__mro__ if not kind.__module__.startswith("numpy._")
+    )
     with pytest.raises(built_in):
         evaluated(text, xp)
 
@@ -120,7 +123,9 @@ def test_reductions_of_every_form(device, monkeypatch, group):
         for shape in [(long, 3), (3, long), (40, 130), (0, 5)]:
             data = RANDOM.integers(-99, 99, shape, "i4")
             for axis in (0, 1, None):
-                assert_agrees(xp.sum(xp.asarray(data) * 2, axis=axis), np.asarray(np.sum(data * 2, axis)))
+                assert_agrees(
+                    xp.sum(xp.asarray(data) * 2, axis=axis), np.asarray(np.sum(data * 2, axis))
+                )
             assert_agrees(xp.asarray(data).cumsum(0), data.cumsum(0))
 
 
@@ -144,8 +149,19 @@ def test_a_chain_is_one_kernel_and_fuses_into_what_consumes_it():
     assert len(launched(lambda: x.__setitem__(0, y * y + 1))) == 1
 
 
+def test_a_long_float_sum_is_within_the_stated_tolerance():
+    count = 5000 if is_simulator() else 3_000_001
+    tenths = xp.asarray(np.full((count, 2), 0.1, "f4"))
+    for total, terms in [(tenths.sum(), 2 * count), (tenths.sum(0)[0], count)]:
+        assert float(total) == pytest.approx(terms * float(np.float32(0.1)), rel=1e-5)
+
+
 def test_a_long_loop_settles_on_a_few_kernels_and_bounded_memory(cl_queue):
-    x, v, steps = xp.zeros(8, dtype=xp.int32), xp.ones(8, dtype=xp.int32), 300 if is_simulator() else 3000
+    x, v, steps = (
+        xp.zeros(8, dtype=xp.int32),
+        xp.ones(8, dtype=xp.int32),
+        300 if is_simulator() else 3000,
+    )
     for _ in range(steps):
         v = v * 1 + 0
         x += v
@@ -163,7 +179,9 @@ def test_old_programs_are_discarded(cl_queue, monkeypatch, layer):
 
 WRITES = {
     "a launch": lambda x, buffer, kernels: kernels["set"](2, buffer, 9),
-    "a twin on another queue": lambda x, buffer, kernels: cl.release(kernels["set"].enqueue(2, buffer, 9, queue=cl.Queue())),
+    "a twin on another queue": lambda x, buffer, kernels: cl.release(
+        kernels["set"].enqueue(2, buffer, 9, queue=cl.Queue())
+    ),
     "a fill": lambda x, buffer, kernels: buffer.fill(9),
     "a write": lambda x, buffer, kernels: buffer.write([9, 9]),
     "a mapping": lambda x, buffer, kernels: buffer.mmap().array.fill(9),
@@ -216,6 +234,7 @@ def test_buffers_and_arrays_share_memory():
     assert column.tolist() == [5, 14]
 
 
+@pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")
 def test_pyopencl_s_arrays_go_both_ways():
     with cl.with_default():
         x = xp.asarray([1, 2], dtype=xp.float32) * 2
@@ -266,7 +285,12 @@ def test_threads_share_arrays(queue):
 
 def test_the_habits_of_numpy_users():
     x = xp.asarray([[1.5, 2], [3, 4]], dtype=xp.float32)
-    assert (len(x), [row.tolist() for row in x], x.item(1), f"{x[0, 0]:.2f}") == (2, x.tolist(), 2, "1.50")
+    assert (len(x), [row.tolist() for row in x], x.item(1), f"{x[0, 0]:.2f}") == (
+        2,
+        x.tolist(),
+        2,
+        "1.50",
+    )
     assert repr(x[0]) == "Array([1.5, 2. ], dtype=float32)"
     assert str(xp.arange(2000)) == str(np.arange(2000))
     assert np.negative(x, out=x) is x
@@ -282,7 +306,9 @@ def test_a_device_without_doubles(monkeypatch):
     with cl.with_default() as queue:
         kernel_cache.KernelCache.of(queue._resource.context).has_double = False
         pixels = xp.asarray([0, 255], dtype=xp.uint8)
-        assert {x.dtype for x in (pixels / 255, pixels.mean(), xp.asarray([0.5]), xp.ones(1))} == {xp.float32}
+        assert {x.dtype for x in (pixels / 255, pixels.mean(), xp.asarray([0.5]), xp.ones(1))} == {
+            xp.float32
+        }
         assert xp.sqrt(pixels / 255).tolist() == [0, 1]
         for ask in (lambda: xp.asarray(np.ones(2)), lambda: pixels.astype(xp.float64)):
             with pytest.raises(cl.UnsupportedError, match="dtype=float32"):

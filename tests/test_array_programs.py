@@ -36,7 +36,9 @@ class Program:
         return self.random.choice(self.pairs)
 
     def create(self):
-        model = np.array([self.random.randint(-9, 9) for _ in range(SIDE**2)], "i4").reshape(SIDE, SIDE)
+        model = np.array([self.random.randint(-9, 9) for _ in range(SIDE**2)], "i4").reshape(
+            SIDE, SIDE
+        )
         self.pairs.append((xp.asarray(model), model))
 
     def combine(self):

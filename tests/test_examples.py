@@ -45,6 +45,17 @@ def test_blur(tmp_path):
         assert np.abs(np.asarray(result) - expected).max() <= 1
 
 
+@pytest.mark.parametrize(("shape", "dtype"), [((9, 12, 3), np.uint8), ((9, 12), np.uint16)])
+def test_edges(tmp_path, shape, dtype):
+    pixels = np.full(shape, np.iinfo(dtype).max // 4, dtype)
+    pixels[:, 6:] *= 3
+    pixels[4, 2] = 0  # a speckle, which is no edge
+    PIL.Image.fromarray(pixels).save(tmp_path / "in.png")
+    run("edges.py", tmp_path / "in.png", tmp_path / "out.png")
+    with PIL.Image.open(tmp_path / "out.png") as result:
+        assert np.asarray(result).tolist() == [[0] * 5 + [198] * 2 + [0] * 5] * 9
+
+
 def test_mandelbrot(tmp_path):
     run("mandelbrot.py", tmp_path / "out.png", "--width", 40)
     with PIL.Image.open(tmp_path / "out.png") as result:
@@ -59,4 +70,6 @@ def test_mandelbrot(tmp_path):
     ids=str,
 )
 def test_examples_that_check_themselves(command):
+    if command == ("dask_workers.py",):
+        pytest.importorskip("distributed")
     assert "NumPy agrees" in run(*command)

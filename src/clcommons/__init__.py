@@ -111,6 +111,7 @@ from clcommons.wrapping import wrap
 
 if TYPE_CHECKING:
     from clcommons import algorithms as algorithms
+    from clcommons import array as array
 
 __version__ = "0.1.0"
 
@@ -229,6 +230,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name != "algorithms":
+    if name not in ("algorithms", "array"):
         raise AttributeError(f"module 'clcommons' has no attribute {name!r}")
-    return importlib.import_module("clcommons.algorithms")
+    return importlib.import_module(f"clcommons.{name}")

@@ -1,8 +1,11 @@
 """A timeline of commands: `with cl.profile() as report`."""
 
+__lazy_modules__ = ["json"]
+
 import collections
 import contextlib
 import itertools
+import json
 import os
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -61,8 +64,6 @@ class Report:
         Args:
             path: The file to write.
         """
-        import json
-
         events: list[dict[str, object]] = []
         for process, (device, group) in enumerate(
             itertools.groupby(self.commands, lambda c: c.device), 1

@@ -34,7 +34,10 @@ class _Released:
     """What a released array has in place of its node."""
 
     def __getattr__(self, name: str) -> Any:
-        raise ReleasedError("this Array has been released")
+        is_introspection = name.startswith("__")
+        raise (AttributeError if is_introspection else ReleasedError)(
+            "this Array has been released"
+        )
 
 
 _RELEASED: Any = _Released()
@@ -48,7 +51,9 @@ def _namespace() -> Any:
 
 def _defers_to(other: object) -> bool:
     """Whether an operand's own class should get the chance to handle an operator."""
-    is_data = isinstance(other, list | tuple | range | int | float | complex) or hasattr(other, "__array__")
+    is_data = isinstance(other, list | tuple | range | int | float | complex) or hasattr(
+        other, "__array__"
+    )
     return not is_data or getattr(other, "__array_ufunc__", True) is None
 
 
@@ -716,7 +721,9 @@ def apply(name: str, x: Any, y: Any = _ABSENT) -> Array:
         op = device.operations.get((name, node.dtype)) or resolve(device, name, node.dtype)
         return record(device, op, (node,), node.shape)
     is_left, is_right = type(x) is Array, type(y) is Array
-    device = x._device if is_left and not (is_right and y._device is not x._device) else device_of(x, y)
+    device = (
+        x._device if is_left and not (is_right and y._device is not x._device) else device_of(x, y)
+    )
     left: Any = x._node.dtype if is_left else WEAK_TYPES.get(type(x))
     right: Any = y._node.dtype if is_right else WEAK_TYPES.get(type(y))
     if left is None or right is None:

@@ -123,7 +123,9 @@ class Evaluator:
         A loop's expressions are always cut at the same place in its body, so that they come out
         alike each time and need no new kernels.
         """
-        first, since = self._loops.get(shape) or self._loops.setdefault(shape, (bit, self._recorded))
+        first, since = self._loops.get(shape) or self._loops.setdefault(
+            shape, (bit, self._recorded)
+        )
         age = self._recorded - since
         if age < (_OPERATIONS_IN_A_LOOP if first == bit else 4 * MAX_OPERATIONS):
             return False

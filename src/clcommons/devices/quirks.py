@@ -6,6 +6,9 @@ from typing import NamedTuple
 from clcommons.devices.device import Device
 from clcommons.enums import DeviceType
 
+LONGEST_NAME = 240
+"""The bytes in a kernel's name that every driver can take."""
+
 
 class Quirks(NamedTuple):
     """Each field is true where the library must take more care, so devices combine by `any`."""
@@ -22,7 +25,8 @@ class Quirks(NamedTuple):
     searches_current_folder_first: bool
     links_without_signatures: bool  # unless the linker is given -cl-kernel-arg-info too
     cannot_link_printf: bool
-    aborts_on_long_names: bool
+    cannot_run_long_names: bool
+    cannot_build_long_names: bool
     overflows_stack: bool  # in the work-groups that it picks for large private arrays
 
 
@@ -49,7 +53,8 @@ def quirks_of(device: Device) -> Quirks:
         searches_current_folder_first=is_pocl,
         links_without_signatures=is_pocl,
         cannot_link_printf=is_nvidia,
-        aborts_on_long_names=is_pocl,
+        cannot_run_long_names=is_pocl,
+        cannot_build_long_names=is_nvidia,
         overflows_stack=is_pocl and is_cpu,
     )
 

@@ -1,6 +1,9 @@
 """Info queries. One line declares a typed attribute and its `info` key."""
 
+__lazy_modules__ = ["difflib"]
+
 import contextlib
+import difflib
 from collections.abc import Callable
 from enum import IntEnum, IntFlag
 from typing import Any, ClassVar, NamedTuple, Self, overload
@@ -198,8 +201,6 @@ class Queryable:
                     answers[name] = self._answer(query)
             return answers
         if key not in self._queries:
-            import difflib
-
             close = difflib.get_close_matches(str(key).lower(), self._queries, 1)
             hint = f"did you mean {close[0]!r}?" if close else "info_keys() lists them"
             raise ValueError(f"{type(self).__name__} has no info key {key!r}; {hint}")

@@ -1,6 +1,7 @@
 """Finding and making the kernels of a built program."""
 
 from clcommons.checks import expect
+from clcommons.devices.quirks import LONGEST_NAME
 from clcommons.enums import BinaryType, BuildStatus
 from clcommons.errors import Error, UnsupportedError
 from clcommons.objects.query import NAMES, SIZE, UINT
@@ -8,8 +9,6 @@ from clcommons.programs.launch.state import KernelState
 from clcommons.programs.state import ProgramState
 from clcommons.raw import lib
 from clcommons.raw.calls import call, create
-
-_LONGEST_NAME_ON_POCL = 240
 
 
 def is_built(program: ProgramState) -> bool:
@@ -36,10 +35,10 @@ def kernel_names(program: ProgramState) -> tuple[str, ...]:
 
 def check_name(program: ProgramState, name: str) -> None:
     """PoCL names files after a kernel, and aborts the process if it cannot create them."""
-    if program.context.quirks.aborts_on_long_names and len(name.encode()) > _LONGEST_NAME_ON_POCL:
+    if program.context.quirks.cannot_run_long_names and len(name.encode()) > LONGEST_NAME:
         raise UnsupportedError(
             f"the kernel {name[:32]}... has a name of {len(name.encode())} bytes, and PoCL can run "
-            f"names of up to {_LONGEST_NAME_ON_POCL}; shorten it"
+            f"names of up to {LONGEST_NAME}; shorten it"
         )
 
 

@@ -4,6 +4,9 @@ An entry is a file named by its key: a digest of the key and all that follows, a
 the blobs whose lengths that gives.
 """
 
+__lazy_modules__ = ["hashlib", "json"]
+
+
 import contextlib
 import hashlib
 import json

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Sequence
 
+from clcommons.devices.quirks import LONGEST_NAME
 from clcommons.errors import BuildError, Error, UnsupportedError, check
 from clcommons.execution.context_state import ContextState
 from clcommons.objects.query import SIZES, TEXT
@@ -85,6 +87,14 @@ def _check(
     )
 
 
+def _check_names(text: str) -> None:
+    if found := re.search(rf"\b(\w{{{LONGEST_NAME + 1},}}+)\s*\(", text):
+        raise UnsupportedError(
+            f"the function {found[1][:32]}... has a name of {len(found[1])} bytes, and NVIDIA's "
+            f"driver is safe with names of up to {LONGEST_NAME}; shorten it"
+        )
+
+
 def translate(
     context: ContextState,
     program: CData,
@@ -94,6 +104,8 @@ def translate(
     signatures: bool = True,
 ) -> str:
     """Build a program, or without `links` only compile it. Return the compiler's log."""
+    if source is not None and context.quirks.cannot_build_long_names:
+        _check_names(source.all_text)
     flags = [*given.flags, *["-cl-kernel-arg-info"] * signatures]
     if context.quirks.has_sticky_warning_options:
         # These two would hold for every later build in the process, so building.py acts on them.

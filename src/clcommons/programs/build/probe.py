@@ -44,7 +44,8 @@ class Answer(NamedTuple):
 
 # The comma drops qualifiers and `atomic`, and turns an array into a pointer. Not every device can
 # load a half, so that is kept from the comma. Two enums are never compatible with each other,
-# though each is with its integer type.
+# though each is with its integer type. The pointer is never followed, and names no address space,
+# since `__typeof__` already has one on NVIDIA's compiler.
 _MACROS = """
 enum clc_unsigned { clc_zero };
 enum clc_signed { clc_minus = -1 };
@@ -52,12 +53,12 @@ enum clc_signed { clc_minus = -1 };
 #define CLC_IS_HALF(e) CLC_IS(__typeof__(e), half)
 #define CLC_VALUE(e) ((void)0, __builtin_choose_expr(CLC_IS_HALF(e), 0, e))
 #define CLC_ASK(type, path) { \\
-    __global type *clc_p = (__global type *)clc_out; \\
+    type *clc_p = (type *)(size_t)clc_out; \\
     CLC_TELL((*clc_p)path, __typeof__(CLC_VALUE((*clc_p)path))) }
 #define CLC_TELL(e, t) \\
     *clc_out++ = CLC_IS_HALF(e) ? CLC_HALF : CLC_CODE(t); \\
     *clc_out++ = sizeof(e); \\
-    *clc_out++ = (__global char *)&e - (__global char *)clc_p; \\
+    *clc_out++ = (size_t)&e - (size_t)clc_p; \\
     *clc_out++ = __alignof__(e); \\
     *clc_out++ = CLC_IS(t, bool) ? 4 : __builtin_classify_type(CLC_VALUE(e)); \\
     *clc_out++ = __builtin_classify_type(CLC_VALUE(e)) == 5 && !CLC_IS(__typeof__(e), t); \\

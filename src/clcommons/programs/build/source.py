@@ -1,5 +1,8 @@
 """What the compiler is given: a text, options, and the folders in which it finds headers."""
 
+__lazy_modules__ = ["hashlib", "json"]
+
+
 import contextlib
 import hashlib
 import json
