@@ -191,19 +191,19 @@ class Evaluator:
                     self._compute(node)
         return node
 
-    def _compute(self, node: Node) -> None:
+    def _compute(self, node: Node, with_siblings: bool = True) -> None:
         shape, pending = node.shape, self.pending
         graph = self._graph_for(node, is_stored=True)
         roots = [n for n in graph.operations if n is node or (n in pending and n.shape == shape)]
-        if len(pending) > len(roots):
+        if with_siblings and len(pending) > len(roots):
             roots += self._add_siblings(graph, node)
         outputs = [
             stored(allocate(self.context, shape, root.dtype), root.dtype, shape) for root in roots
         ]
         body = ExpressionBody(graph, roots, outputs, shape)
-        if len(body.arguments) > _MAX_ARGUMENTS and self._split(node):
+        if len(body.arguments) > _MAX_ARGUMENTS and (with_siblings or self._split(node)):
             del graph, outputs, body
-            self._compute(node)
+            self._compute(node, with_siblings=False)
             return
         loops.for_each(self.cache, body, queue_of_scope(self.context, node.scope))
         for operation in graph.operations:
@@ -216,16 +216,14 @@ class Evaluator:
 
     def _add_siblings(self, graph: Graph, node: Node) -> list[Node]:
         """Add the pending nodes that share work with `node`, such as a function's other results."""
-        siblings = []
+        known, members = len(graph.operations), node.members
         for other in list(self.pending)[-_MAX_SIBLINGS:]:
-            if other.sites & node.sites and other.shape == node.shape and other.scope is node.scope:
-                own = graph_of(other)
-                new = [n for n in own.numbers if n not in graph.numbers]
-                is_related = any(n in graph.numbers for n in own.operations)
-                if new and is_related and len(graph.inputs) + len(new) < _MAX_ARGUMENTS // 3:
+            if other.members & members and other.shape == node.shape and other.scope is node.scope:
+                new = (other.members & ~members).bit_count()
+                if len(graph.inputs) + 2 * new < _MAX_ARGUMENTS // 2:
                     graph.add(other)
-                    siblings += [n for n in new if n in self.pending and n.shape == node.shape]
-        return siblings
+                    members |= other.members
+        return [n for n in graph.operations[known:] if n in self.pending and n.shape == node.shape]
 
     def _split(self, node: Node) -> bool:
         """Compute about half of an expression that needs too many arguments, if it has parts."""
