@@ -312,7 +312,7 @@ def test_programs_go_with_their_context(layer):
         (lambda x: algorithms.scan(x, out=x[1:]), ValueError, "out has 3 elements"),
         (lambda x: algorithms.compress(x, x), TypeError, "mask must hold"),
         (lambda x: algorithms.compress(x.view("?"), x), ValueError, "mask has shape"),
-        (lambda x: algorithms.sort(x.view("i2")), TypeError, "32- or 64-bit"),
+        (lambda x: algorithms.sort(x.view("V2")), TypeError, "real numbers"),
         (lambda x: algorithms.sort(x.reshape(2, 2)), ValueError, "one axis"),
         (lambda x: algorithms.sort(x, x[1:]), ValueError, "values has shape"),
         (lambda x: algorithms.sort(x, x), ValueError, "share memory"),

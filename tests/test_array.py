@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import is_simulator, output_of, require
+from support import is_simulator, output_of, require, require_concurrency
 
 import clcommons as cl
 import clcommons.array as xp
@@ -273,6 +273,7 @@ def test_of_several_values_for_one_element_the_last_is_kept():
 
 
 def test_threads_share_arrays(queue):
+    require_concurrency()
     x = xp.asarray([1, 2], dtype=xp.int32) + 1
 
     def work(number):

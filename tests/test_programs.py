@@ -1,6 +1,7 @@
 """Sources, includes, defines, diagnostics, binaries, SPIR-V and linking."""
 
 import ast
+import contextlib
 import os
 import struct
 
@@ -405,7 +406,8 @@ PREPROCESSING = {
 def test_the_compiler_preprocesses_and_sees_every_edit(tmp_path, monkeypatch, case):
     main, headers = PREPROCESSING[case]
     write_files(tmp_path, {"src/main.cl": f"{main}\n{GIVE}", "elsewhere/c.h": "#error"})
-    monkeypatch.chdir(tmp_path / "elsewhere")
+    if not cl.current_context()._resource.quirks.cannot_demote_current_folder:
+        monkeypatch.chdir(tmp_path / "elsewhere")
     for expected in (2, 3):
         for name, text in headers.items():
             edited = text.replace("VALUE 2", f"VALUE {expected}")
@@ -413,6 +415,21 @@ def test_the_compiler_preprocesses_and_sees_every_edit(tmp_path, monkeypatch, ca
             os.utime(tmp_path / name, (0, 0))
         program = cl.Program.from_file(tmp_path / "src/main.cl", include_dirs=tmp_path / "inc")
         assert given_by(program) == expected
+
+
+@pytest.mark.parametrize("case", PREPROCESSING)
+def test_a_header_is_never_taken_from_the_current_folder_by_mistake(tmp_path, monkeypatch, case):
+    main, headers = PREPROCESSING[case]
+    write_files(tmp_path, {"src/main.cl": f"{main}\n{GIVE}", "c.h": "#define VALUE 9", **headers})
+    monkeypatch.chdir(tmp_path)
+    context = cl.current_context()._resource
+    monkeypatch.setattr(
+        context, "quirks", context.quirks._replace(cannot_demote_current_folder=True)
+    )
+    is_hidden = case in ("has_include", "angle brackets", "macro", "continued line")
+    refusal = pytest.raises(cl.UnsupportedError, match="current folder")
+    with refusal if is_hidden else contextlib.nullcontext():
+        assert given_by(cl.Program.from_file("src/main.cl", include_dirs="inc")) == 2
 
 
 @pytest.mark.parametrize("include", ['#include "real.h"', '#define H "real.h"\n#include H'])

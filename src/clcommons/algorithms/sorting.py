@@ -19,10 +19,11 @@ _MAX_SHARE = 1 << 30  # a work-group counts in 32 bits
 
 def _source(key: DType, value_size: int, items: int) -> Source:
     bits = np.dtype(f"u{key.itemsize}")
-    infinity = np.array(np.inf, f"f{key.itemsize}").view(bits)
+    infinity = np.array(np.inf, key).view(bits) if key.kind == "f" else 0
+    kind = key.kind.replace("b", "u")
     unit, count = numbers.units(value_size) if value_size else ("uchar", 0)
     return Source(
-        f"#define ITEMS {items}\n#define KEY {dtypes.c_name(bits)}\n#define KIND '{key.kind}'\n"
+        f"#define ITEMS {items}\n#define KEY {dtypes.c_name(bits)}\n#define KIND '{kind}'\n"
         f"#define INFINITY_BITS {infinity}UL\n#define UNIT {unit}\n#define UNITS {count}\n"
         "#define ACC uint\n#define NEUTRAL 0\n#define combine(a, b) ((a) + (b))\n"
         f"{kernel_file('group.cl')}{kernel_file('sort.cl')}"
@@ -31,8 +32,7 @@ def _source(key: DType, value_size: int, items: int) -> Source:
 
 def _check(keys: Buffer, values: Buffer | None) -> None:
     dtype = check_buffer(keys, "keys", is_written=True).dtype
-    if dtype.kind not in "iuf" or dtype.itemsize not in (4, 8):
-        raise TypeError(f"keys must hold 32- or 64-bit integers or floats, not {dtype}")
+    numbers.check_numeric(dtype, "keys", "biuf")
     if keys.ndim != 1:
         raise ValueError(f"keys must have one axis, not shape {keys.shape}")
     if values is not None:
@@ -45,7 +45,7 @@ def _check(keys: Buffer, values: Buffer | None) -> None:
 def sort(keys: Buffer, values: Buffer | None = None, *, queue: Queue | None = None) -> None:
     """Sort `keys` in place, stably and with NaNs last, and reorder the rows of `values` alike.
 
-    Keys are 32- or 64-bit integers or floats, and values are anything. It needs room for a copy.
+    Keys are integers, floats or booleans, and values are anything. It needs room for a copy.
 
     Args:
         keys: One axis.
@@ -70,7 +70,7 @@ def sort(keys: Buffer, values: Buffer | None = None, *, queue: Queue | None = No
         return
     with Temporaries(keys, queue) as temporaries:
         cache, group = temporaries.cache, temporaries.cache.group
-        items = 1 << 16 if group == 1 else 11 if key.itemsize == 4 and not value_size else 7
+        items = 1 << 16 if group == 1 else 11 if key.itemsize <= 4 and not value_size else 7
         write = functools.partial(_source, key, value_size, items)
         kernels, tile = cache.kernels(("sort", key, value_size), write), group * items
         wanted = cache.compute_units * (4 if group == 1 else 16)
@@ -89,10 +89,14 @@ def sort(keys: Buffer, values: Buffer | None = None, *, queue: Queue | None = No
                 as_bytes(temporaries.passable(values, writes=True)),
                 temporaries.temporary(values.nbytes),
             ]
-        for shift in range(0, 8 * key.itemsize, _DIGIT_BITS):  # an even number of passes
+        for shift in range(0, 8 * key.itemsize, _DIGIT_BITS):
             place = table, count, share, shift
             kernels["sort_count"](groups * group, key_sides[0], *place, queue=queue)
             scan_into(temporaries, table, table, numbers.monoid("add", table.dtype), False)
             kernels["sort_scatter"](groups * group, *key_sides, *value_sides, *place, queue=queue)
             key_sides.reverse()
             value_sides.reverse()
+        if key.itemsize == 1:  # one pass leaves the results in the temporaries
+            key_sides[1].copy_from(key_sides[0], queue=queue)
+            if value_size:
+                value_sides[1].copy_from(value_sides[0], queue=queue)

@@ -13,6 +13,7 @@ from math import e, inf, nan, pi
 
 import numpy as np
 
+from clcommons.array import fft, linalg, random
 from clcommons.array import numpy_dispatch as numpy_dispatch
 from clcommons.array.array_object import Array
 from clcommons.array.creation import (
@@ -104,9 +105,9 @@ from clcommons.array.elementwise import (
     trunc,
     where,
 )
+from clcommons.array.histograms import bincount, histogram
 from clcommons.array.indexing import take, take_along_axis
 from clcommons.array.info import __array_namespace_info__
-from clcommons.array.linear_algebra import matmul, matrix_transpose, tensordot, vecdot
 from clcommons.array.manipulation import (
     broadcast_arrays,
     broadcast_shapes,
@@ -124,6 +125,7 @@ from clcommons.array.manipulation import (
     tile,
     unstack,
 )
+from clcommons.array.products import matmul, matrix_transpose, tensordot, vecdot
 from clcommons.array.searching import nonzero, searchsorted
 from clcommons.array.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from clcommons.array.sorting import argsort, sort
@@ -183,6 +185,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "bincount",
     "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
@@ -216,6 +219,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fft",
     "finfo",
     "flip",
     "float16",
@@ -228,6 +232,7 @@ __all__ = [
     "full_like",
     "greater",
     "greater_equal",
+    "histogram",
     "hypot",
     "iinfo",
     "imag",
@@ -243,6 +248,7 @@ __all__ = [
     "isnan",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "log",
     "log1p",
@@ -276,6 +282,7 @@ __all__ = [
     "positive",
     "pow",
     "prod",
+    "random",
     "real",
     "reciprocal",
     "remainder",

@@ -107,7 +107,7 @@ class Evaluator:
             for arg in args:
                 if arg.buffer is not None and not self._watch(arg):
                     self.compute(node)
-                    self._wait_for_host_memory(args, self.queue)
+                    self.wait_for_host_memory(args, self.queue)
                     break
             if len(self.pending) > MAX_PENDING:
                 for oldest in list(self.pending)[: MAX_PENDING // 2]:
@@ -144,7 +144,7 @@ class Evaluator:
         blocks = {state_of(node.buffer) for node in inputs if node.buffer is not None}
         return len(blocks) > 4 and sum(block.capacity for block in blocks) > self._most_bytes
 
-    def _wait_for_host_memory(self, nodes: Iterable[Node], queue: QueueState) -> None:
+    def wait_for_host_memory(self, nodes: Iterable[Node], queue: QueueState) -> None:
         """The caller may use shared or mapped memory at once, so a kernel must be done with it."""
         for node in nodes:
             if node.buffer is not None and state_of(node.buffer).is_open_to_host:
@@ -275,7 +275,7 @@ class Evaluator:
             for operation in graph.operations:
                 operation.evaluations += 1
             launch(self.cache, body, queue)
-        self._wait_for_host_memory((*graph.inputs, *outputs), queue)
+        self.wait_for_host_memory((*graph.inputs, *outputs), queue)
 
     def run(self, statement: Node) -> None:
         """Compute a node for what it writes through a pointer."""

@@ -9,9 +9,10 @@ from clcommons.array import (
     creation,
     data_types,
     elementwise,
+    histograms,
     indexing,
-    linear_algebra,
     manipulation,
+    products,
     searching,
     sets,
     sorting,
@@ -24,7 +25,7 @@ from clcommons.codegen.operations import UFUNCS
 
 _UFUNCS: dict[Any, Callable[..., Array]] = {
     getattr(np, name): lambda *operands, name=name: apply(name, *operands) for name in UFUNCS
-} | {np.matmul: linear_algebra.matmul, np.vecdot: linear_algebra.vecdot}
+} | {np.matmul: products.matmul, np.vecdot: products.vecdot}
 _UFUNCS[np.fabs] = _UFUNCS[np.abs]
 _REDUCTIONS: dict[tuple[Any, str], str] = {
     (np.add, "reduce"): "sum", (np.multiply, "reduce"): "prod", (np.maximum, "reduce"): "max",
@@ -140,7 +141,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {name: _method(name) for name in _ME
     "count_nonzero": _keywords(statistical.count_nonzero, 1, "axis"),
     "searchsorted": _keywords(searching.searchsorted, 2, "side", "sorter"),
     "take_along_axis": _keywords(indexing.take_along_axis, 2, "axis"),
-    "tensordot": _keywords(linear_algebra.tensordot, 2, "axes"),
+    "tensordot": _keywords(products.tensordot, 2, "axes"),
     "tril": _keywords(creation.tril, 1, "k"),
     "triu": _keywords(creation.triu, 1, "k"),
     "full_like": _keywords(creation.full_like, 2, "dtype"),
@@ -151,9 +152,10 @@ _FUNCTIONS |= {
 }
 _ALIKE: list[Callable[..., Any]] = [
     creation.meshgrid, data_types.result_type, data_types.can_cast, elementwise.real,
-    elementwise.imag, linear_algebra.matrix_transpose, manipulation.broadcast_arrays,
+    elementwise.imag, products.matrix_transpose, manipulation.broadcast_arrays,
     manipulation.broadcast_to, manipulation.expand_dims, manipulation.moveaxis, manipulation.tile,
     manipulation.unstack, sets.isin, sets.unique_all, sets.unique_counts, sets.unique_inverse,
+    histograms.bincount, histograms.histogram,
     sets.unique_values, statistical.cumulative_sum, statistical.cumulative_prod,
 ]  # fmt: skip
 _FUNCTIONS |= {function.__name__: function for function in _ALIKE}

@@ -30,7 +30,7 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Array
 
 
-def _starts_a_run(ordered: Array) -> Array:
+def starts_a_run(ordered: Array) -> Array:
     starts = ones(ordered.shape, dtype=bool, device=ordered.device)
     starts[1:] = ordered[1:] != ordered[:-1]
     return starts
@@ -43,13 +43,13 @@ def _lengths(starts: Array, total: int) -> Array:
 def unique_values(x: Array, /) -> Array:
     """The distinct values."""
     ordered = sort(x.ravel())
-    return ordered[_starts_a_run(ordered)]
+    return ordered[starts_a_run(ordered)]
 
 
 def unique_counts(x: Array, /) -> UniqueCounts:
     """The distinct values, and how often each occurs."""
     ordered = sort(x.ravel())
-    starts = flat_nonzero(_starts_a_run(ordered))
+    starts = flat_nonzero(starts_a_run(ordered))
     return UniqueCounts(gather(ordered, starts), _lengths(starts, x.size))
 
 
@@ -57,7 +57,7 @@ def unique_all(x: Array, /) -> UniqueAll:
     """The distinct values, the first flat index of each, the inverse indices and the counts."""
     flat = x.flatten()
     order = argsort(flat)
-    is_start = _starts_a_run(gather(flat, order))
+    is_start = starts_a_run(gather(flat, order))
     starts, inverse = flat_nonzero(is_start), new_stored(x.device, x.shape, INT64)
     scatter(inverse, order, cumulative_sum(is_start) - 1)
     indices = gather(order, starts)

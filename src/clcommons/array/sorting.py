@@ -1,59 +1,117 @@
 """The standard's sorting functions. They are always stable, and NaNs count as greatest."""
 
+from typing import Any
+
 import numpy as np
 
 from clcommons import algorithms
-from clcommons.array.array_object import Array
+from clcommons.array import host, statistical
+from clcommons.array.array_object import Array, new_stored, node_of, record, stored_node, view
 from clcommons.array.creation import positions
-from clcommons.array.gathering import gather
+from clcommons.array.elementwise import signbit
+from clcommons.array.gathering import gather, scatter
 from clcommons.array.indexing import gather_along
 from clcommons.array.manipulation import flip, moveaxis
+from clcommons.array.promotion import BOOL
 from clcommons.array.shapes import normalize_axis_index
+from clcommons.codegen.expression import INT64, index, typed
+from clcommons.codegen.operations import PRECEDES
+
+# Comparing every pair in a row takes two kernels, where a radix sort takes a dozen or more.
+_SHORT_ROW, _FEW_PAIRS = 128, 1 << 27
+_NUMPY_FROM = 1 << 10  # elements, on a CPU
 
 
-def _as_keys(x: Array) -> Array:
-    """A flat copy of `x`, in a dtype that the radix sort takes."""
-    return x.astype(
-        x.dtype if x.itemsize >= 4 else np.float32 if x.dtype.kind == "f" else np.int32
-    ).ravel()
+def _is_counted(rows: Array) -> bool:
+    length = rows.shape[-1]
+    is_few = rows.device.evaluator.cache.group > 1 and rows.size * length <= _FEW_PAIRS
+    return rows.dtype.kind != "c" and (length <= _SHORT_ROW or is_few)
 
 
-def _sort_by(keys: Array, order: Array) -> None:
+def _arranged_by_counting(rows: Array, values: Array) -> Array:
+    """`values`, each at the place that the element of `rows` has once its row is sorted."""
+    device, node, length = rows.device, stored_node(rows), rows.shape[-1]
+    pairs, strides = (*node.shape, length), node.strides
+    others, own = (
+        view(rows, pairs, (*strides[:-1], 0, strides[-1])),
+        view(rows, pairs, (*strides, 0)),
+    )
+    op = typed(PRECEDES, BOOL, rows.dtype, rows.dtype, INT64)
+    is_before = record(
+        device, op, (node_of(others), node_of(own), index((length, length), (1, -1)))
+    )
+    out = new_stored(device, rows.shape, values.dtype)
+    offsets = statistical.sum(is_before, axis=-1, dtype=np.uint32).astype(INT64)
+    if rows.size > length:
+        offsets += positions(device, (*rows.shape[:-1], 1), node_of(out).strides)
+    scatter(out, offsets, values)
+    return out
+
+
+def _sort_in_place(keys: Array, order: Array) -> None:
     with keys.wrap() as key_buffer, order.wrap() as order_buffer:
         algorithms.sort(key_buffer, order_buffer)
 
 
 def _order_of_rows(x: Array) -> Array:
-    """The ascending order along the last axis, by stable sorts from the least important key."""
-    length, order = x.shape[-1], positions(x.device, (x.size,))
+    """The ascending order along the last axis."""
+    length = x.shape[-1]
+    if host.is_host(x.device) and x.size > max(length, _NUMPY_FROM):
+        order: Array = host.call(lambda rows: np.argsort(rows, stable=True), x)
+        return order
+    if _is_counted(x):
+        return _arranged_by_counting(x, positions(x.device, (length,)))
+    # Stable sorts of all the rows together, from the least important key.
+    order = positions(x.device, (x.size,)).astype(np.uint32 if x.size < 2**31 else INT64)
     if x.dtype.kind == "c":
-        _sort_by(_as_keys(x.imag), order)
-        _sort_by(gather(_as_keys(x.real), order), order)
+        _sort_in_place(x.imag.flatten(), order)
+        _sort_in_place(gather(x.real.flatten(), order), order)
     else:
-        _sort_by(_as_keys(x), order)
+        _sort_in_place(x.flatten(), order)
     if x.size > length:
-        _sort_by((order // length).astype(np.uint32 if x.size < 2**32 else np.uint64), order)
+        _sort_in_place((order // length).astype(np.min_scalar_type(x.size // length)), order)
         order = order % length
-    return order.reshape(x.shape)
+    return order.reshape(x.shape).astype(INT64)
+
+
+def _last(x: Array, axis: int) -> Array:
+    return x if axis == x.ndim - 1 else moveaxis(x, axis, -1)
+
+
+def _back(rows: Array, axis: int) -> Array:
+    return rows if axis == rows.ndim - 1 else moveaxis(rows, -1, axis).copy()
 
 
 def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """The indices that sort `x` along an axis."""
-    rows = moveaxis(x, axis, -1)
+    rows = _last(x, axis := normalize_axis_index(axis, x.ndim))
     if not descending:
-        return moveaxis(_order_of_rows(rows), -1, axis).copy()
+        return _back(_order_of_rows(rows), axis)
     # Sorting the reversed rows keeps equal elements in their order, once the result is reversed.
-    return (
-        rows.shape[-1] - 1 - moveaxis(flip(_order_of_rows(flip(rows, axis=-1)), axis=-1), -1, axis)
-    )
+    return rows.shape[-1] - 1 - _back(flip(_order_of_rows(flip(rows, axis=-1)), axis=-1), axis)
+
+
+def _by_numpy(rows: Array) -> Array:
+    """Its quickest sort is not stable, which only shows if zeros have both signs."""
+    stable = rows.dtype.kind == "f" and bool(statistical.any(signbit(rows) & (rows == 0)))
+
+    def sort_into(values: Any, out: Any) -> None:
+        out[...] = values
+        out.sort(stable=stable)
+
+    return host.call_into(new_stored(rows.device, rows.shape, rows.dtype), sort_into, rows)
 
 
 def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """A copy of `x` that is sorted along an axis."""
-    axis = normalize_axis_index(axis, x.ndim)
-    if x.ndim > 1 or descending or x.dtype.kind == "c":
-        return gather_along(x, argsort(x, axis=axis, descending=descending), axis)
-    keys = _as_keys(x)
-    with keys.wrap() as buffer:
-        algorithms.sort(buffer)
-    return keys.astype(x.dtype, copy=False)
+    rows = _last(x, axis := normalize_axis_index(axis, x.ndim))
+    if not descending and x.dtype.kind != "c":
+        if host.is_host(x.device) and x.size > _NUMPY_FROM:
+            return _back(_by_numpy(rows), axis)
+        if _is_counted(rows):
+            return _back(_arranged_by_counting(rows, rows), axis)
+        if x.ndim == 1:
+            with (keys := x.copy()).wrap() as buffer:
+                algorithms.sort(buffer)
+            return keys
+    return gather_along(x, argsort(x, axis=axis, descending=descending), axis)

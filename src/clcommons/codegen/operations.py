@@ -143,8 +143,17 @@ WHERE = Operation("where", b="a ? b : c")
 SEARCH_LEFT = Operation("search", COSTLY, iuf="search_T(a, b, c, false)")
 SEARCH_RIGHT = Operation("search", COSTLY, iuf="search_T(a, b, c, true)")
 GATHER = Operation("gather", 3, b="a[b] != 0", iufc="a[b]", e="vload_half(b, a)")
+# Whether a stable sort puts `a` before `b`, which is `c` places after it.
+PRECEDES = Operation(
+    "precedes",
+    biu="(a < b) | ((a == b) & (c > 0))",
+    f="c > 0 ? (a <= b) | (b != b) : (a < b) | ((b != b) & (a == a))",
+)
+RANDOM_BITS = Operation("random", COSTLY, u="random_bits_T(a, b, c)")
+RANDOM_BELOW = Operation("random", COSTLY, u="random_below_T(a, b, c, d)")
 # Those below write through `a`, and their value means nothing.
 SCATTER = Operation(
     "scatter", biufc="d ? (a[b] = c, 0) : 0", e="d ? (vstore_half_rte(c, b, a), 0) : 0"
 )
 RAISE_TO = Operation("claim", u="atomic_max(a + b, c)")
+COUNT = Operation("count", u="atomic_inc(a + b)")

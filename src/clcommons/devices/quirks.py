@@ -22,7 +22,8 @@ class Quirks(NamedTuple):
     hangs_after_early_queue_release: bool
     has_slow_binaries: bool  # asking for them compiles every kernel
     has_sticky_warning_options: bool  # -w and -Werror hold for every later build
-    searches_current_folder_first: bool
+    searches_current_folder_first: bool  # unless an option moves it to the end
+    cannot_demote_current_folder: bool  # it searches there first, and has no such option
     links_without_signatures: bool  # unless the linker is given -cl-kernel-arg-info too
     cannot_link_printf: bool
     cannot_run_long_names: bool
@@ -51,6 +52,7 @@ def quirks_of(device: Device) -> Quirks:
         has_slow_binaries=is_pocl,
         has_sticky_warning_options=is_nvidia,
         searches_current_folder_first=is_pocl,
+        cannot_demote_current_folder=is_nvidia,
         links_without_signatures=is_pocl,
         cannot_link_printf=is_nvidia,
         cannot_run_long_names=is_pocl,

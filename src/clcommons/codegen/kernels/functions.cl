@@ -176,3 +176,27 @@ INLINE long search_T(global const T *items, long count, T value, bool is_right) 
     }
     return low;
 }
+
+INLINE T philox_T(T index, T key, T draw, T *high) {
+    uint c0 = index, c1 = index >> 32, c2 = draw, c3 = draw >> 32, k0 = key, k1 = key >> 32;
+#pragma unroll
+    for (int round = 0; round < 10; round++, k0 += 0x9E3779B9u, k1 += 0xBB67AE85u) {
+        const ulong first = (ulong)c0 * 0xD2511F53u, second = (ulong)c2 * 0xCD9E8D57u;
+        c0 = (uint)(second >> 32) ^ c1 ^ k0, c1 = second;
+        c2 = (uint)(first >> 32) ^ c3 ^ k1, c3 = first;
+    }
+    *high = (T)c3 << 32 | c2;
+    return (T)c1 << 32 | c0;
+}
+
+INLINE T random_bits_T(T index, T key, T draw) {
+    T high;
+    return philox_T(index, key, draw, &high);
+}
+
+INLINE T random_below_T(T index, T key, T draw, T count) {
+    /* The block is a fraction of 128 bits, so its product with `count` has no bias to speak of. */
+    T high;
+    const T carried = mul_hi(philox_T(index, key, draw, &high), count);
+    return count ? mul_hi(high, count) + (high * count + carried < carried) : high;
+}

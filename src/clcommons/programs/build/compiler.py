@@ -10,6 +10,7 @@ from clcommons.devices.quirks import LONGEST_NAME
 from clcommons.errors import BuildError, Error, UnsupportedError, check
 from clcommons.execution.context_state import ContextState
 from clcommons.objects.query import SIZES, TEXT
+from clcommons.programs.build import headers
 from clcommons.programs.build.diagnostics import explain
 from clcommons.programs.build.source import Input, Source
 from clcommons.raw import ffi, lib
@@ -95,6 +96,16 @@ def _check_names(text: str) -> None:
         )
 
 
+def _check_current_folder(source: Source) -> None:
+    texts = {"": source.text, **source.files}
+    if wrong := headers.hidden_by(os.curdir, texts, source.folders):
+        raise UnsupportedError(
+            f"NVIDIA's compiler searches the current folder first, so it would include "
+            f"{os.path.abspath(wrong)} and not the one in include_dirs; rename one of them, or "
+            "build from another folder"
+        )
+
+
 def translate(
     context: ContextState,
     program: CData,
@@ -106,6 +117,8 @@ def translate(
     """Build a program, or without `links` only compile it. Return the compiler's log."""
     if source is not None and context.quirks.cannot_build_long_names:
         _check_names(source.all_text)
+    if source is not None and source.files and context.quirks.cannot_demote_current_folder:
+        _check_current_folder(source)
     flags = [*given.flags, *["-cl-kernel-arg-info"] * signatures]
     if context.quirks.has_sticky_warning_options:
         # These two would hold for every later build in the process, so building.py acts on them.

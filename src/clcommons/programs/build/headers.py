@@ -4,9 +4,10 @@ The compiler alone decides which files are included. This list only has to conta
 since it keys the caches and keeps the headers as they were for later questions about types.
 """
 
+import filecmp
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from clcommons.programs.build.declarations import without_comments
 
@@ -77,6 +78,23 @@ def find(
                     used.add(folder)
                     add(path)
     return files, [folder for folder in folders if folder in used or not is_complete], is_complete
+
+
+def hidden_by(folder: str, texts: Mapping[str, str], folders: Sequence[str]) -> str | None:
+    """A header that a compiler would take from `folder` by mistake, if it searched there first.
+
+    Args:
+        texts: Each file's text by its path, or by the empty string for the text that has none.
+    """
+    for path, text in texts.items():
+        for name in _names_in(text)[0]:
+            beside = os.path.join(os.path.dirname(path), name)
+            is_beside = path and f"<{name}>" not in text and os.path.isfile(beside)
+            if os.path.isfile(wrong := os.path.join(folder, name)) and not is_beside:
+                candidates = (os.path.join(other, name) for other in folders)
+                if not filecmp.cmp(next(filter(os.path.isfile, candidates), wrong), wrong, False):
+                    return wrong
+    return None
 
 
 def is_plain(path: str) -> bool:

@@ -1,21 +1,24 @@
 """The products of the standard's core."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from clcommons.array.array_object import Array, device_of, is_contiguous, new_stored, stored_node
+from clcommons.array import host
+from clcommons.array.array_object import Array, device_of, new_array, new_stored, stored_node
 from clcommons.array.creation import asarray, matrix_shape
 from clcommons.array.data_types import result_type
 from clcommons.array.elementwise import conj
-from clcommons.array.manipulation import moveaxis, permute_dims
-from clcommons.array.shapes import broadcast, normalize_axis_tuple
+from clcommons.array.manipulation import broadcast_to, moveaxis, permute_dims
+from clcommons.array.shapes import Shape, broadcast, normalize_axis_tuple
 from clcommons.array.statistical import sum
+from clcommons.codegen.products import tiled_product
+from clcommons.conversion import DType
 
-_BLAS_FROM = 1 << 18  # multiplications, below which a kernel is done before the mappings are
+_BLAS_FROM = 1 << 16  # multiplications, below which a kernel is done before the mappings are
+_TILED_FROM = 12  # rows and columns, below which most of a tile would be wasted
 
 
 def _pair(x1: Any, x2: Any) -> tuple[Array, Array]:
@@ -36,22 +39,25 @@ def _sum_of_products(a: Array, b: Array, axis: int) -> Array:
     return sum(products, axis=axis, dtype=wide).astype(dtype, copy=False)
 
 
-def _on_host(x: Array, mappings: contextlib.ExitStack) -> Any:
-    if is_contiguous(stored_node(x)):
-        return mappings.enter_context(x.mmap("r"))
-    if is_contiguous(stored_node(x.mT)):
-        return _on_host(x.mT, mappings).mT
-    return _on_host(x.copy(), mappings)
+def _as_stack(x: Array, batch: Shape) -> Array:
+    shape = *batch, *x.shape[-2:]
+    return (x if x.shape == shape else broadcast_to(x, shape)).reshape(-1, *shape[-2:])
 
 
-def _by_blas(a: Array, b: Array, shape: tuple[int, ...]) -> Array:
-    """On a CPU, NumPy's BLAS is many times quicker than a kernel, and the memory is the host's."""
-    out = new_stored(a.device, shape, result_type(a, b))
-    with contextlib.ExitStack() as mappings, np.errstate(all="ignore"):
-        np.matmul(
-            _on_host(a, mappings), _on_host(b, mappings), out=mappings.enter_context(out.mmap("w"))
-        )
-    return out
+def _by_tiles(a: Array, b: Array, shape: Shape, dtype: DType) -> Array:
+    if dtype.kind == "c":
+        a, b = (x.astype(dtype, copy=False) for x in (a, b))
+        out = new_stored(a.device, shape, dtype)
+        out.real[...] = matmul(a.real, b.real) - matmul(a.imag, b.imag)
+        out.imag[...] = matmul(a.real, b.imag) + matmul(a.imag, b.real)
+        return out
+    wide = dtype if dtype.itemsize >= 4 else np.dtype("f4" if dtype.kind == "f" else "i4")
+    left, right = (_as_stack(x.astype(wide, copy=False), shape[:-2]) for x in (a, b))
+    evaluator, nodes = a.device.evaluator, (stored_node(left), stored_node(right))
+    parts = new_array(a.device, tiled_product(evaluator.cache, *nodes, evaluator.queue))
+    evaluator.wait_for_host_memory(nodes, evaluator.queue)
+    total = parts if len(parts) == 1 else sum(parts, axis=0, dtype=wide)
+    return total.reshape(shape).astype(dtype, copy=False)
 
 
 def matmul(x1: Any, x2: Any, /) -> Array:
@@ -59,18 +65,18 @@ def matmul(x1: Any, x2: Any, /) -> Array:
     x1, x2 = _pair(x1, x2)
     if not (x1.ndim and x2.ndim) or x1.shape[-1] != x2.shape[-min(x2.ndim, 2)]:
         raise ValueError(f"matmul cannot multiply the shapes {x1.shape} and {x2.shape}")
-    if x2.ndim == 1:
+    rows, columns = x1.shape[-2:-1], x2.shape[1:][-1:]
+    shape, dtype = (*broadcast(x1.shape[:-2], x2.shape[:-2]), *rows, *columns), result_type(x1, x2)
+    device, terms = x1.device, x1.shape[-1]
+    is_large = math.prod(shape) * terms >= _BLAS_FROM
+    if is_large and shape and dtype.char in "fdFD" and host.is_host(device):
+        return host.call_into(new_stored(device, shape, dtype), np.matmul, x1, x2)
+    if not columns:
         return _sum_of_products(x1, x2, -1)
-    if x1.ndim == 1:
+    if not rows:
         return _sum_of_products(x1[:, None], x2, -2)
-    shape = (*broadcast(x1.shape[:-2], x2.shape[:-2]), x1.shape[-2], x2.shape[-1])
-    is_cpu = not x1.device.evaluator.context.quirks.may_cache_host_memory
-    if (
-        is_cpu
-        and result_type(x1, x2).char in "fdFD"
-        and math.prod(shape) * x1.shape[-1] >= _BLAS_FROM
-    ):
-        return _by_blas(x1, x2, shape)
+    if is_large and device.evaluator.cache.group > 1 and min(*rows, *columns) >= _TILED_FROM:
+        return _by_tiles(x1, x2, shape, dtype)
     return _sum_of_products(x1[..., None], x2[..., None, :, :], -2)
 
 
