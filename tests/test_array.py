@@ -10,7 +10,7 @@ from support import is_simulator, output_of, require, require_concurrency
 
 import clcommons as cl
 import clcommons.array as xp
-from clcommons.codegen import kernel_cache
+from clcommons.codegen import kernel_cache, operations
 
 pytestmark = pytest.mark.usefixtures("queue")
 
@@ -48,6 +48,7 @@ def assert_agrees(ours, theirs, tolerance=1e-5):
         "a.std(0, ddof=1)",
         "xp.argmax(n, axis=1)",
         "xp.prod(b)",
+        "z[1:].view(xp.float32)[2:].view(xp.complex64)",
         "xp.cumulative_sum(n * 2, axis=1, include_initial=True)",
         "xp.cumulative_prod(b)",
         "n[1, :, i]",
@@ -99,6 +100,21 @@ def test_arithmetic_has_numpy_s_bits(device):
     a, b, c = RANDOM.uniform(0.1, 9, (3, 2000)).astype("f4")
     x, y, z = map(xp.asarray, (a, b, c))
     assert np.array_equal(np.asarray(xp.sqrt(x * y + z) / y - x), np.sqrt(a * b + c) / b - a)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_function_of_one_element_does_not_depend_on_its_neighbours(device, dtype):
+    require(dtype == "f4" or device.double_fp_config, "double precision")
+    edges = [0, 1, -1, 2, np.inf, -np.inf, np.nan, 1e30, -1e9, 1e-5, -3e-18]
+    a, b = RANDOM.choice(np.append(edges, RANDOM.uniform(-1, 1, 30)), (2, 600)).astype(dtype)
+    x, y = xp.asarray(a), xp.asarray(b)
+    for name in sorted(operations._VECTOR_FUNCTIONS):
+        ufunc, limits = getattr(np, name), np.finfo(dtype)
+        with np.errstate(all="ignore"):
+            ours, theirs = ufunc(*(x, y)[: ufunc.nin]), ufunc(*(a, b)[: ufunc.nin])
+        np.testing.assert_allclose(
+            np.asarray(ours), theirs, 20 * limits.eps, limits.tiny, err_msg=name
+        )
 
 
 @pytest.mark.parametrize("dtype", ["i1", "i8", "u4"])

@@ -327,6 +327,18 @@ class Array(KernelArgument):
         converted: Array = _namespace().astype(self, dtype, copy=copy)
         return converted
 
+    def view(self, dtype: Any = None) -> "Array":
+        """The same memory, as another dtype. One of another size changes the last axis."""
+        node = stored_node(self)
+        dtype = node.dtype if dtype is None else self._device.checked(dtype)
+        old, new = node.dtype.itemsize, dtype.itemsize
+        steps = [stride * old for stride in node.strides]
+        model = np.lib.stride_tricks.as_strided(np.empty(1, node.dtype), node.shape, steps)
+        model = model.view(dtype)
+        if any(nbytes % new for nbytes in (node.offset * old, *model.strides)):
+            raise ValueError(f"this view's elements are not aligned for {dtype}; copy it first")
+        return view(self, model.shape, tuple(step // new for step in model.strides), dtype=dtype)
+
     def _as(self, dtype: Any) -> "Array":
         return self if dtype is None else self.astype(dtype, copy=False)
 
@@ -592,7 +604,7 @@ def view(
     """Another array on the stored memory of `x`. `offset` is from its first element."""
     node, x._is_alone = x._node, False
     dtype = node.dtype if dtype is None else dtype
-    offset += node.offset * (node.dtype.itemsize // dtype.itemsize)
+    offset += node.offset * node.dtype.itemsize // dtype.itemsize
     kind = ReadOnlyNode if is_read_only else type(node)
     return new_array(x._device, stored(node.buffer, dtype, shape, offset, strides, kind), False)
 

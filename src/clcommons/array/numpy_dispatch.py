@@ -19,9 +19,10 @@ from clcommons.array import (
     statistical,
     utility,
 )
-from clcommons.array.array_object import Array, apply, deliver, device_of
+from clcommons.array.array_object import Array, apply, deliver, device_of, stored_node
 from clcommons.array.creation import asarray
 from clcommons.codegen.operations import UFUNCS
+from clcommons.objects.handle import state_of
 
 _UFUNCS: dict[Any, Callable[..., Array]] = {
     getattr(np, name): lambda *operands, name=name: apply(name, *operands) for name in UFUNCS
@@ -82,6 +83,13 @@ def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     return bool(((a1 == a2) | ((a1 != a1) & (a2 != a2)) if equal_nan else a1 == a2).all())
 
 
+def _may_share_memory(a: Any, b: Any) -> bool:
+    blocks = [state_of(stored_node(x).buffer) for x in (a, b) if type(x) is Array]
+    if len(blocks) == 2:
+        return blocks[0] is blocks[1]
+    return bool(blocks[0].may_hold(np.asarray(b if type(a) is Array else a)))
+
+
 def _method(name: str) -> Callable[..., Any]:
     def call(a: Any, *arguments: Any, **named: Any) -> Any:
         return getattr(asarray(a, device=device_of(a, *arguments)), name)(*arguments, **named)
@@ -120,6 +128,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {name: _method(name) for name in _ME
     "size": lambda a, axis=None: a.size if axis is None else a.shape[axis],
     "iscomplexobj": lambda x: x.dtype.kind == "c",
     "isrealobj": lambda x: x.dtype.kind != "c",
+    "may_share_memory": _may_share_memory,
+    "atleast_1d": lambda a: a if a.ndim else a[None],
+    "atleast_2d": lambda a: a[(None,) * (2 - a.ndim)],
     "isclose": _isclose,
     "allclose": lambda *arguments, **named: bool(_isclose(*arguments, **named).all()),
     "array_equal": _array_equal,

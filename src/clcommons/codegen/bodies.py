@@ -283,20 +283,29 @@ class ExpressionBody(Body):
                     f"{name}[$j] = {text};\n"
                     for name, text in zip(names, self._operands(op, args), strict=True)
                 ]
-                vector_loops.append(_vector_loop(built_ins[number], names))
+                vector_loops.append(_vector_loop(built_ins[number], op.dtype, names))
             ending = sink.replace("$value", f"$t{self.roots[0]}") if stage == last else ""
             code += [_for_strip(strip, "".join(lines) + ending), *vector_loops]
         return "".join(arrays + code)
 
 
-def _vector_loop(function: str, arrays: list[str]) -> str:
+def _vector_loop(function: str, dtype: Any, arrays: list[str]) -> str:
     """The lanes past the strip's end are set too, since some built-ins are slow on odd values."""
+    # PoCL 3.1's `pow` of more than four doubles mixes up its lanes.
+    lanes = 4 if function == "pow" and dtype == np.float64 else _LANES
     padding = "".join(f"{array}[$j] = 1; " for array in arrays)
-    operands = ", ".join(f"vload{_LANES}(0, {array} + $j)" for array in arrays)
+    operands = ", ".join(f"vload{lanes}(0, {array} + $j)" for array in arrays)
+    statement = f"vstore{lanes}({function}({operands}), 0, {arrays[0]} + $j);"
+    if function in ("sin", "cos", "tan") and dtype == np.float32:
+        # There, one huge angle in a vector spoils the results for the small ones beside it.
+        statement = (
+            f"if (all(fabs({operands}) < 0x1p20f)) {statement}\n"
+            f"    else for (int $l = $j; $l < $j + {lanes}; $l++) "
+            f"{arrays[0]}[$l] = {function}({arrays[0]}[$l]);"
+        )
     return (
-        f"for (int $j = $n; $j % {_LANES}; $j++) {{ {padding}}}\n"
-        f"for (int $j = 0; $j < $n; $j += {_LANES})\n"
-        f"    vstore{_LANES}({function}({operands}), 0, {arrays[0]} + $j);\n"
+        f"for (int $j = $n; $j % {lanes}; $j++) {{ {padding}}}\n"
+        f"for (int $j = 0; $j < $n; $j += {lanes})\n    {statement}\n"
     )
 
 
