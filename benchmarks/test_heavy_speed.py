@@ -12,7 +12,7 @@ import clcommons.array as xp
 # Each gives the turn's number if the last element of `x` is that, and the others are below 1.
 ON_VECTORS = {
     "sum": lambda n, x: float(n.sum(x)),
-    "argmax": lambda n, x: x[int(n.argmax(x)) :][:1],
+    "argmax": lambda n, x: float(x[int(n.argmax(x))]),
     "cumulative sum": lambda n, x: x.cumsum(),
     "a[mask]": lambda n, x: x[x > 0],
     "sort": lambda n, x: n.sort(x),
@@ -29,7 +29,7 @@ PRODUCTS = [
 
 @pytest.fixture
 def race(compare, queue, is_cpu):
-    """Time `function(namespace, *inputs)`. The first input's last element gets the turn's number."""
+    """Time `function(namespace, *inputs)`. The turn's number ends the first input."""
     name = "NumPy" if is_cpu else "CuPy"
     rival = pytest.importorskip(name.lower())
     # A GPU takes a while to turn from one library's context to another's.
@@ -39,14 +39,14 @@ def race(compare, queue, is_cpu):
         def contender(namespace, finish):
             arrays = [namespace.asarray(x.copy()) for x in inputs]
 
-            def work(number):
-                arrays[0].reshape(-1)[-1] = number
+            def work(_number):
                 for _ in range(calls):
                     result = function(namespace, *arrays)
                     finish()
                 return result
 
-            return Contender(work)
+            source = arrays[0].reshape(-1)
+            return Contender(work, source.wrap() if namespace is xp else source)
 
         def checked(name, result, number, is_first):
             last = result if isinstance(result, float) else on_host(result.reshape(-1)[-1:])[0]

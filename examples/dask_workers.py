@@ -1,9 +1,10 @@
-"""Split one job over Dask workers, each with its own context. Arrays travel; buffers never do."""
+"""Spread an array program over Dask's workers, each with its own device. Arrays pickle."""
 
 import numpy as np
 from distributed import Client, LocalCluster, WorkerPlugin
 
 import clcommons as cl
+import clcommons.array as xp
 
 
 class OpenCL(WorkerPlugin):
@@ -17,9 +18,9 @@ class OpenCL(WorkerPlugin):
         cl.clear_default()
 
 
-def sum_of_squares(chunk):
-    with cl.wrap(chunk) as x:
-        return cl.algorithms.dot(x, x)
+def count_last_digits(chunk):
+    """How often the squares end in each digit."""
+    return xp.bincount(chunk * chunk % 10, minlength=10)
 
 
 if __name__ == "__main__":
@@ -31,6 +32,7 @@ if __name__ == "__main__":
         Client(cluster) as client,
     ):
         client.register_plugin(OpenCL())
-        total = sum(client.gather(client.map(sum_of_squares, np.array_split(data, 8))))
-    np.testing.assert_equal(total, data @ data)
+        chunks = client.scatter(list(xp.asarray(data).reshape(8, -1)))
+        total = sum(client.gather(client.map(count_last_digits, chunks)))
+    np.testing.assert_array_equal(total, np.bincount(data * data % 10))
     print(f"{total}; NumPy agrees")

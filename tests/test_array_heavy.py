@@ -158,6 +158,13 @@ def test_frequencies():
         xp.fft.fft(xp.ones(0, dtype=xp.complex64))
 
 
+def test_the_first_extreme_of_a_long_row():
+    data = sample((2, 700 if is_simulator() else 40_000))
+    data[1, 600] = np.nan
+    assert_agrees(xp.argmax(xp.asarray(data), axis=1), data.argmax(1), 0)
+    assert int(xp.argmin(xp.asarray(data)[0] * 2)) == data[0].argmin()
+
+
 def test_counts_in_bins():
     count = 900 if is_simulator() else 70_000
     data, weights = np.abs(sample(count, "i4")), sample(count)

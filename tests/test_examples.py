@@ -3,7 +3,7 @@
 import numpy as np
 import PIL.Image
 import pytest
-from support import ROOT, is_simulator, run_python
+from support import ROOT, is_simulator, require, run_python
 
 
 def run(name, *arguments):
@@ -73,3 +73,9 @@ def test_examples_that_check_themselves(command):
     if command == ("dask_workers.py",):
         pytest.importorskip("distributed")
     assert "NumPy agrees" in run(*command)
+
+
+def test_scikit_learn(device):
+    require(device.double_fp_config and not is_simulator(), "doubles and speed")
+    pytest.importorskip("sklearn")
+    assert "NumPy agrees" in run("scikit_learn.py", 500)

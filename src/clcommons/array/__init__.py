@@ -19,6 +19,7 @@ from clcommons.array.array_object import Array
 from clcommons.array.creation import (
     arange,
     asarray,
+    diag,
     empty,
     empty_like,
     eye,
@@ -209,6 +210,7 @@ __all__ = [
     "count_nonzero",
     "cumulative_prod",
     "cumulative_sum",
+    "diag",
     "diff",
     "divide",
     "e",

@@ -277,6 +277,18 @@ def triu(x: Array, /, *, k: int = 0) -> Array:
     return where(_diagonals(x.device, *matrix_shape(x)) >= k, x, False)
 
 
+def diag(x: Array, /, k: int = 0) -> Array:
+    """NumPy's matrix with the vector `x` on diagonal `k`. `linalg.diagonal` is the reverse."""
+    if x.ndim != 1:
+        raise ValueError(
+            f"diag takes a vector, not shape {x.shape}; linalg.diagonal takes a matrix"
+        )
+    side = x.size + abs(k)
+    matrix = zeros(side * side, dtype=x.dtype, device=x.device)
+    matrix[max(k, -k * side) :: side + 1][: x.size] = x
+    return matrix.reshape(side, side)
+
+
 def matrix_shape(x: Array) -> Shape:
     if x.ndim < 2:
         raise ValueError(f"x must have at least two axes, not shape {x.shape}")

@@ -131,6 +131,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {name: _method(name) for name in _ME
     "may_share_memory": _may_share_memory,
     "atleast_1d": lambda a: a if a.ndim else a[None],
     "atleast_2d": lambda a: a[(None,) * (2 - a.ndim)],
+    "outer": lambda a, b: np.ravel(a)[:, None] * np.ravel(b),
     "isclose": _isclose,
     "allclose": lambda *arguments, **named: bool(_isclose(*arguments, **named).all()),
     "array_equal": _array_equal,

@@ -2,10 +2,12 @@
 
 import builtins
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from clcommons.array import host
 from clcommons.array.array_object import Array, assign, new_stored, node_of, stored_node, view
 from clcommons.array.creation import asarray, cast
 from clcommons.array.elementwise import sqrt
@@ -16,6 +18,7 @@ from clcommons.codegen.numbers import Monoid
 from clcommons.conversion import DType
 
 _BOOL = np.dtype(bool)
+_LONG_SEARCH = 1 << 15
 _MANY_ROWS, _SHORT_ROW = 64, 4096
 
 
@@ -81,16 +84,23 @@ def max(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     return _reduce(x, "max", numbers.monoid("max", x.dtype), x.dtype, axis, keepdims)
 
 
+def _first_extreme(x: Array, operation: str, axis: int | None, keepdims: bool) -> Array:
+    x = _ordered(x, name := f"arg{operation}", axis)
+    is_long = axis in (None, -1, x.ndim - 1) and _count(x, axis) >= _LONG_SEARCH
+    if is_long and host.is_host(x.device):  # no CPU's compiler makes vector code of this search
+        found: Array = host.call(partial(getattr(np, name), axis=axis, keepdims=keepdims), x)
+        return found
+    return _reduce(x, name, numbers.first_extreme(operation, x.dtype), INT64, axis, keepdims)
+
+
 def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     """The index of the first least element or NaN: along an axis, or in the flattened array."""
-    x = _ordered(x, "argmin", axis)
-    return _reduce(x, "argmin", numbers.first_extreme("min", x.dtype), INT64, axis, keepdims)
+    return _first_extreme(x, "min", axis, keepdims)
 
 
 def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     """The index of the first greatest element or NaN: along an axis, or in the flattened array."""
-    x = _ordered(x, "argmax", axis)
-    return _reduce(x, "argmax", numbers.first_extreme("max", x.dtype), INT64, axis, keepdims)
+    return _first_extreme(x, "max", axis, keepdims)
 
 
 def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
