@@ -253,6 +253,7 @@ def test_buffers_and_arrays_share_memory():
 
 @pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")
 def test_pyopencl_s_arrays_go_both_ways():
+    require(not is_simulator(), "answers to all that PyOpenCL asks")
     with cl.with_default():
         x = xp.asarray([1, 2], dtype=xp.float32) * 2
         theirs = cl.interop.to_pyopencl(x)

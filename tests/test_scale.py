@@ -143,3 +143,12 @@ def test_allocation_never_waits_for_a_user_event(cl_queue):
         assert last.status > 0
         gate.complete()
         last.release()
+
+
+def test_commands_behind_user_events_need_none_of_the_driver_s(cl_queue, layer):
+    with cl.Buffer(1, "i4") as x, cl.UserEvent() as gate:
+        before = layer.balance()
+        with x.enqueue_fill(7, wait_for=gate) as filled:
+            assert layer.balance() == before
+            gate.complete()
+            assert (filled.reference_count, x.read()[0]) == (1, 7)

@@ -14,6 +14,7 @@ from clcommons.array.evaluation import copy_of
 from clcommons.array.promotion import WEAK_TYPES, constant, resolve
 from clcommons.array.shapes import Axes, Shape, broadcast
 from clcommons.codegen.expression import Node, ReadOnlyNode, Typed, dense_strides, stored
+from clcommons.codegen.operations import COPY
 from clcommons.conversion import Array as HostArray
 from clcommons.conversion import DType
 from clcommons.errors import ReleasedError
@@ -398,6 +399,13 @@ class Array(KernelArgument):
         if copy is False:
             raise ValueError("device memory becomes a NumPy array by a copy, or through mmap()")
         node, evaluator = self._node, self._device.evaluator
+        args = node.args
+        is_copy = args and node.op.operation is COPY and args[0].buffer is not None
+        if is_copy and (args[0].shape, args[0].dtype) == (node.shape, node.dtype):
+            # A copy, such as one element, needs no kernel unless its source is written meanwhile.
+            values = new_array(self._device, args[0]).__array__(dtype)
+            if node.args is args:
+                return values
         node = evaluator.compute(node if node.args or is_contiguous(node) else copy_of(node))
         return np.asarray(_buffer_of(node).read(), dtype)
 

@@ -205,21 +205,33 @@ class PendingEvent(EventState):
         failure: Why its command was not issued.
     """
 
-    handle: CData = None
     failure: Failure | None = None
+    _user_event: CData
     _issued: EventState | None = None
     _unshared_count = 1  # the driver's count with one reference of ours, and nobody else's
 
     def __init__(
         self, context: ContextState, queue: Any, kind: CommandType, foreign: CData = NULL
     ) -> None:
-        handle = foreign or create(lib.clCreateUserEvent, context.handle)
-        super().__init__(handle, context, queue, kind)
+        super().__init__(foreign, context, queue, kind)
         self.address = 0
         self.is_user_event = kind is CommandType.USER
         self.dependents: dict[Listener, None] = {}
         if self.is_user_event:
             self.release_hook = PendingEvent._fail_if_abandoned
+
+    @property
+    def handle(self) -> CData:
+        """Made only when asked for, since NVIDIA's driver crawls with a thousand user events."""
+        if not self._user_event:
+            self._user_event = create(lib.clCreateUserEvent, self.context.handle)
+            if self.outcome is not None:
+                self._set(self.outcome)
+        return self._user_event
+
+    @handle.setter
+    def handle(self, handle: CData) -> None:
+        self._user_event = handle
 
     def add_dependent(self, dependent: Listener) -> None:
         self.dependents[dependent] = None
@@ -250,8 +262,8 @@ class PendingEvent(EventState):
 
     def _set(self, status: int) -> int:
         """Try twice: NVIDIA's driver hangs in the release of a context with an unset user event."""
-        attempt = functools.partial(lib.clSetUserEventStatus, self.handle, status)
-        return int(attempt() and attempt())
+        attempt = functools.partial(lib.clSetUserEventStatus, self._user_event, status)
+        return int(bool(self._user_event) and attempt() and attempt())
 
     @override
     def conclude(self, status: int) -> None:
@@ -335,7 +347,8 @@ class PendingEvent(EventState):
     def destroy(self) -> None:
         if self.outcome is None and not self.exported:
             self._set(lib.CL_COMPLETE)
-        super().destroy()
+        if self._user_event:
+            super().destroy()
         if self._issued is not None:
             self._issued.drop()
 

@@ -103,8 +103,8 @@ class Handle[R: Resource](Queryable):
 
     def _answer[T](self, query: Query[T]) -> T:
         with self._resource.lock:
-            handle = self._live().handle
-            return query.recall(self) if query.recall else query.ask(self, handle)
+            resource = self._live()
+            return query.recall(self) if query.recall else query.ask(self, resource.handle)
 
     @property
     def released(self) -> bool:
