@@ -12,6 +12,7 @@ START, END = "<!-- figures -->", "<!-- /figures -->"
 OURS, BEST = "clcommons", "PyOpenCL at its best"
 PLAIN, PINNED = "plain PyOpenCL", "clcommons with pinned memory"
 ARRAYS = "Arrays: "  # starts the title of a whole array program
+HEAVY = "One call: "  # starts the title of a single function of the arrays
 ARRAY_RIVALS = {BEST: "`pyopencl.array`", "CuPy": "CuPy", "jax.jit": "`jax.jit`", "NumPy": "NumPy"}
 
 # Each row is a benchmark's title, a rival, and whether the README shows it too.
@@ -121,17 +122,36 @@ def array_mean(run, rival):
     return f"{statistics.geometric_mean(ratios):.2f}x" if ratios else ""
 
 
+def heavy_table(runs):
+    """Each run has one rival for these: CuPy or NumPy."""
+
+    def cell(run, title):
+        row = run["rows"].get(title)
+        return "" if row is None else ratio_and_time(row, *(row["seconds"].keys() - {OURS}))
+
+    titles = dict.fromkeys(title for run in runs.values() for title in run["rows"])
+    rows = [
+        [title.removeprefix(HEAVY), *(cell(run, title) for run in runs.values())]
+        for title in titles
+        if title.startswith(HEAVY)
+    ]
+    return table(["Function", *runs], rows)
+
+
 def page(runs):
     def cells(name, run):
         versions = ", ".join(map(" ".join, run["versions"].items()))
         return name, run["device"], run["driver"], run["host"], versions, run["date"]
 
+    heading = "Single functions of float32 arrays, against CuPy on a GPU and NumPy on a CPU:"
     header = ["Run", "Device", "Driver", "Host", "Versions", "Date"]
     machines = table(header, [cells(*item) for item in runs.items()])
     arrays = [
         f"Whole array programs on {name}:\n\n{array_table(run)}" for name, run in runs.items()
     ]
-    return "\n\n".join([side_by_side(runs, ROWS, ratio_and_time), *arrays, machines])
+    return "\n\n".join(
+        [side_by_side(runs, ROWS, ratio_and_time), *arrays, heading, heavy_table(runs), machines]
+    )
 
 
 def headlines(runs):

@@ -3,6 +3,7 @@
 import functools
 import types
 
+import figures
 import numpy as np
 import pytest
 from timing import Contender, on_host
@@ -55,7 +56,12 @@ def race(compare, queue, is_cpu):
         theirs = contender(rival, (lambda: None) if is_cpu else rival.cuda.Device().synchronize)
         expected = types.SimpleNamespace(check=checked)
         compare(
-            title, contender(xp, queue.finish), [], {name: theirs}, expected=expected, batch=calls
+            figures.HEAVY + title,
+            contender(xp, queue.finish),
+            [],
+            {name: theirs},
+            expected=expected,
+            batch=calls,
         )
 
     return race

@@ -166,6 +166,15 @@ def test_a_chain_is_one_kernel_and_fuses_into_what_consumes_it():
     assert len(launched(lambda: x.__setitem__(0, y * y + 1))) == 1
 
 
+def test_a_function_that_is_used_twice_is_not_taken_for_a_loop():
+    x = xp.asarray(DATA["a"])
+    for _ in range(20):
+        assert (
+            len(launched(lambda: xp.where(x > 0, xp.clip(x, 0, 1), 0).astype("i4").astype("f4")))
+            == 1
+        )
+
+
 def test_a_long_float_sum_is_within_the_stated_tolerance():
     count = 5000 if is_simulator() else 3_000_001
     tenths = xp.asarray(np.full((count, 2), 0.1, "f4"))

@@ -701,11 +701,12 @@ def record(
         for arg in args:
             if (own := arg.shape) and own != shape:
                 shape = broadcast(shape, own) if shape else own
-    try:
-        caller = sys._getframe(3)  # past `apply` and the operator or function
-    except ValueError:
-        caller = sys._getframe(1)
-    site = id(caller.f_code) + caller.f_lasti
+    # The site is the place in the user's code, with the way from there through this package.
+    caller: Any = sys._getframe(1).f_back
+    site = 0
+    while caller is not None:
+        site = 31 * site + id(caller.f_code) + caller.f_lasti
+        caller = caller.f_back if caller.f_globals.get("__package__") == __package__ else None
     return new_array(device, device.evaluator.record(op, args, shape, site))
 
 

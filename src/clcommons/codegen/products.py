@@ -25,7 +25,7 @@ def tiled_product(cache: KernelCache, a: Node, b: Node, queue: Any) -> Node:
 
     is_large = dtype.itemsize == 4 and min(m, n) > 64 and tiles(8) >= cache.compute_units * 0.75
     each = 8 if is_large else 4
-    depth = 16 if cache.group == 256 and not is_large else 8
+    depth = 16 if cache.group == 256 else 8  # smaller groups mean less local memory
     parts = max(min(2 * cache.compute_units // tiles(each), terms // _SHORTEST_SPAN), 1)
     span = min(-(-terms // (parts * depth)) * depth, _LONGEST_SPAN)
     parts = -(-terms // span)
