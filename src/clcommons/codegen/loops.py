@@ -242,7 +242,8 @@ def _plan(cache: KernelCache, body: Body) -> tuple[bool, int]:
         by_columns = body.kept_run >= 16 or (reduced <= 32 and kept > reduced)
         return by_columns, min(reduced, _COLUMN_SPAN if by_columns else _CPU_SPAN)
     if body.kept_run < 32 and reduced > 4:
-        return False, min(reduced, cache.group * _GPU_ITEMS)
+        span = cache.group * _GPU_ITEMS
+        return False, reduced if reduced < 2 * span else span
     span = min(max(kept * reduced // _GPU_THREADS, _GPU_ITEMS), _COLUMN_SPAN)
     return True, reduced if reduced < 2 * span else span
 
