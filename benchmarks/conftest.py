@@ -10,6 +10,7 @@ import os
 import platform
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 import figures
@@ -39,6 +40,11 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # First calls are timed, so no cache of compiled kernels may be warm.
+    caches = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    config.add_cleanup(caches.cleanup)
+    for variable in ("CLCOMMONS_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH"):
+        os.environ[variable] = os.path.join(caches.name, variable)
     config.addinivalue_line("markers", "small: everyday work on small buffers, all overhead")
     # NVIDIA's compiler has a remark on every kernel, which PyOpenCL passes on.
     config.addinivalue_line("filterwarnings", "ignore::pyopencl.CompilerWarning")

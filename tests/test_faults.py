@@ -77,6 +77,7 @@ def shared_memory(own):
 def interrupted(own):
     x, gate = own(ints([0])), own(cl.UserEvent())
     x.fill(3, wait_for=gate)
+    assert gate.reference_count  # which makes the driver's event
     interrupt = lambda deadline: (_ for _ in ()).throw(KeyboardInterrupt)  # noqa: E731
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("clcommons.execution.event_state._next_slice", interrupt)
@@ -148,5 +149,5 @@ def test_every_call_may_fail(layer, shared_context, monkeypatch, job, status):
         layer.fail_call(0)
         gc.unfreeze()
         gc.enable()
-    assert len(errors) >= 2
+    assert errors  # on a discrete GPU, a retry may absorb all but the queue's creation
     assert all("CL_" in str(error) or "SVM" in str(error) for error in errors)
