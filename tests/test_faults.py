@@ -13,6 +13,7 @@ import pytest
 from support import KERNELS, eventually, has, ints, settle
 
 import clcommons as cl
+from clcommons.memory.transfer import routes
 from clcommons.raw import lib
 
 
@@ -116,6 +117,10 @@ def test_every_call_may_fail(layer, shared_context, monkeypatch, job, status):
     )  # all threads from the start
     context = shared_context if shared_context._resource.quirks.is_discrete else None
     attempt(job, context)
+    if context:  # a read that was interrupted may still have one, when the next read needs another
+        state = context._resource
+        spare = [routes._take_bounce_buffer(state) for _ in range(4)]
+        state.bounce_buffers.extend(spare)
     errors = []
 
     def balance():
