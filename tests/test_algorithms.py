@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support import ints, is_simulator, require, settle
+from support import ints, is_simulator, require, require_concurrency, settle
 
 import clcommons as cl
 from clcommons import algorithms
@@ -262,6 +262,8 @@ def test_past_two_to_the_31_elements(device):
 
 
 def test_threads_and_queues(shared_context):
+    require_concurrency()
+
     def work(seed):
         data = sample(seed, 700, "i4")
         with cl.Queue(shared_context) as mine, cl.wrap(data, context=shared_context) as x:

@@ -143,6 +143,9 @@ static PyObject *issue(const struct command *c) {
         PyDict_DelItem(python.in_use, event);
     if (failed) Py_CLEAR(event);
     if (failed || !wanted) return event;
+    /* Oclgrind runs its commands in a flush, so that needs the lock. A longer wait flushes again,
+     * and reports a failure. */
+    if (c->mode & CLC_WAITS) clFlush(ADDRESS(c->queue));
     replace(&FIELD(event, ContextResource, address), PyLong_FromVoidPtr(made));
     STORE(event, EventState, kind, c->kind);
     if (in_order || c->mode & CLC_FOLLOWS)
@@ -218,9 +221,9 @@ static int completes_soon(PyObject *event) {
     if (!IS(event, EventState)) return 0;
     PyObject *context = FIELD(event, ContextResource, context);
     double seconds = PyFloat_AsDouble(FIELD(context, ContextState, spin_seconds));
-    void *queue = ADDRESS(FIELD(event, EventState, queue)), *address = ADDRESS(event);
+    void *address = ADDRESS(event);
     PyThreadState *saved = PyEval_SaveThread();
-    int has_completed = !clFlush(queue) && !clc_spin((uintptr_t)address, seconds);
+    int has_completed = !clc_spin((uintptr_t)address, seconds);
     PyEval_RestoreThread(saved);
     return has_completed;
 }
