@@ -101,6 +101,26 @@ def _reduction(name: str, takes_dtype: bool = False) -> Callable[..., "Array"]:
     return with_dtype if takes_dtype else without
 
 
+def _spread(name: str) -> Callable[..., Any]:
+    """`var` or `std` as a method with NumPy's signature."""
+
+    def method(
+        self: "Array",
+        axis: Axes = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+    ) -> Any:
+        function = getattr(_namespace(), name)
+        return deliver(
+            function(self._as(dtype), axis=axis, correction=ddof, keepdims=keepdims), out
+        )
+
+    method.__doc__ = f"`{name}`, with NumPy's signature."
+    return method
+
+
 @final
 class Array(KernelArgument):
     """An array of the Python array API standard, in a device's memory.
@@ -252,31 +272,7 @@ class Array(KernelArgument):
         """`mean`, with NumPy's signature."""
         return deliver(_namespace().mean(self._as(dtype), axis=axis, keepdims=keepdims), out)
 
-    def var(
-        self,
-        axis: Axes = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: float = 0,
-        keepdims: bool = False,
-    ) -> Any:
-        """`var`, with NumPy's signature."""
-        return deliver(
-            _namespace().var(self._as(dtype), axis=axis, correction=ddof, keepdims=keepdims), out
-        )
-
-    def std(
-        self,
-        axis: Axes = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: float = 0,
-        keepdims: bool = False,
-    ) -> Any:
-        """`std`, with NumPy's signature."""
-        return deliver(
-            _namespace().std(self._as(dtype), axis=axis, correction=ddof, keepdims=keepdims), out
-        )
+    var, std = _spread("var"), _spread("std")
 
     def cumsum(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
         """`cumulative_sum`, by default of the flattened array."""

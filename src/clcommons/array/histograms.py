@@ -1,6 +1,5 @@
 """NumPy's `bincount` and `histogram`, which the standard lacks."""
 
-import math
 import operator
 from typing import Any
 
@@ -13,6 +12,7 @@ from clcommons.array.elementwise import where
 from clcommons.array.gathering import scatter, search_sorted
 from clcommons.array.manipulation import roll
 from clcommons.array.sets import starts_a_run
+from clcommons.array.sorting import sort_in_place
 from clcommons.codegen.expression import INT64, Node, pointer, typed
 from clcommons.codegen.numbers import check_numeric
 from clcommons.codegen.operations import COUNT
@@ -40,11 +40,10 @@ def _totals(bins: Array, weights: Array, length: int) -> Array:
     totals = zeros(length, dtype=weights.dtype, device=bins.device)
     if bins.size:
         keys, sums = bins.astype(np.min_scalar_type(length)).ravel(), weights.flatten()
-        with keys.wrap() as key_buffer, sums.wrap() as sum_buffer:
-            algorithms.sort(key_buffer, sum_buffer)
-            starts = starts_a_run(keys)
-            with starts.wrap() as segments:
-                algorithms.scan(sum_buffer, out=sum_buffer, segments=segments)
+        sort_in_place(keys, sums)
+        starts = starts_a_run(keys)
+        with sums.wrap() as buffer, starts.wrap() as segments:
+            algorithms.scan(buffer, out=buffer, segments=segments)
         scatter(totals, keys.astype(INT64), sums, roll(starts, -1))
     return totals
 
@@ -99,7 +98,7 @@ def histogram(
     a = a.astype(np.uint8) if a.dtype.kind == "b" else a
     found = _edges(a, bins, range)
     edges = asarray(found, dtype=a.device.narrowed(found.dtype), device=a.device)
-    length = math.prod(found.shape) - 1
+    length = len(found) - 1
     # The first and the last place are for the elements outside.
     places = where(a == edges[-1], length, search_sorted(edges, a, True))
     if weights is None:

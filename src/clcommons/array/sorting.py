@@ -48,7 +48,7 @@ def _arranged_by_counting(rows: Array, values: Array) -> Array:
     return out
 
 
-def _sort_in_place(keys: Array, order: Array) -> None:
+def sort_in_place(keys: Array, order: Array) -> None:
     with keys.wrap() as key_buffer, order.wrap() as order_buffer:
         algorithms.sort(key_buffer, order_buffer)
 
@@ -64,12 +64,12 @@ def _order_of_rows(x: Array) -> Array:
     # Stable sorts of all the rows together, from the least important key.
     order = positions(x.device, (x.size,)).astype(np.uint32 if x.size < 2**31 else INT64)
     if x.dtype.kind == "c":
-        _sort_in_place(x.imag.flatten(), order)
-        _sort_in_place(gather(x.real.flatten(), order), order)
+        sort_in_place(x.imag.flatten(), order)
+        sort_in_place(gather(x.real.flatten(), order), order)
     else:
-        _sort_in_place(x.flatten(), order)
+        sort_in_place(x.flatten(), order)
     if x.size > length:
-        _sort_in_place((order // length).astype(np.min_scalar_type(x.size // length)), order)
+        sort_in_place((order // length).astype(np.min_scalar_type(x.size // length)), order)
         order = order % length
     return order.reshape(x.shape).astype(INT64)
 

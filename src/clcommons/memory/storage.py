@@ -125,8 +125,10 @@ class Storage(ContextResource):
     @property
     def is_open_to_host(self) -> bool:
         """Whether the user has a NumPy array on it, as a shared or a mapped block has."""
-        if self.hazards.mappings or (self.host is not None and not self.key):
-            return True
+        is_shared = self.host is not None and not self.key
+        return bool(self.hazards.mappings or is_shared or self._is_lent())
+
+    def _is_lent(self) -> bool:
         return self._loan is not None and self._loan() is not None
 
     def may_hold(self, array: Array) -> bool:
@@ -216,7 +218,7 @@ class Storage(ContextResource):
 
     @override
     def retire(self) -> None:
-        if not self.key or self.exported or (self._loan is not None and self._loan() is not None):
+        if not self.key or self.exported or self._is_lent():
             self._destroy_when_unused()
             return
         self.life += 1
