@@ -6,7 +6,7 @@ from collections import OrderedDict
 from types import SimpleNamespace
 from typing import Any
 
-from clcommons.array.array_object import Array
+from clcommons.array.array_object import Array, node_of
 from clcommons.array.shapes import Shape
 from clcommons.conversion import DType
 from clcommons.enums import CommandType
@@ -82,6 +82,7 @@ class Plan:
             aside = own_queue(evaluator.context, "transforms")
             submit(CommandType.NATIVE_KERNEL, [step], writes, reads, aside, (), PLAIN)
             submit(CommandType.MARKER, None, (made,), (), evaluator.queue, (), PLAIN)
+        evaluator.wait_for_host_memory([node_of(source)], evaluator.queue)
 
     def _enqueue(
         self, queue: CData, is_inverse: bool, operands: Any, count: int, waits: CData, event: CData
