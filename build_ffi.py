@@ -4,6 +4,7 @@ The declarations are read from the Khronos `cl.h`, and the C compiler then check
 supplies every constant.
 """
 
+import contextlib
 import importlib.metadata
 import os
 import re
@@ -125,3 +126,12 @@ def make_builder() -> FFI:
         extra_compile_args=flags,
     )
     return ffi
+
+
+if __name__ == "__main__":  # for a cross compiler: write the C to a file, and print the arguments
+    builder = make_builder()
+    with contextlib.redirect_stdout(sys.stderr):
+        builder.emit_c_code(sys.argv[1])
+    options = builder._assigned_source[3]
+    print(*options["sources"], *(f"-I{folder}" for folder in options["include_dirs"]))
+    print(*(f"-D{name}={value}" for name, value in options["define_macros"]))

@@ -1,7 +1,7 @@
 /* A layer between the function table and a real driver. It counts references by handle, without
- * knowing of any wrapper, and can fail one call. layer.py writes wrapped.inc. */
+ * knowing of any wrapper, and can fail one call. build_layer.py writes wrapped.inc. */
 #include <CL/clcommons.h>
-#include <pthread.h>
+#include <CL/clcommons_threads.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,7 +13,7 @@ struct entry {
 };
 enum { BUCKETS = 1 << 14 };
 static struct entry *ledger[BUCKETS];
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static monitor lock = MONITOR_INIT;
 
 struct clc_table driver;
 long over_releases, left_unset, calls, calls_to_failure;
@@ -31,7 +31,7 @@ static int is_unset(const void *user_event) {
 
 static void tally(const void *handle, long change, const char *maker) {
     if (!handle) return;
-    pthread_mutex_lock(&lock);
+    monitor_enter(&lock);
     struct entry **link = &ledger[(uintptr_t)handle / 16 % BUCKETS];
     while (*link && (*link)->handle != handle) link = &(*link)->next;
     if (!*link) {
@@ -46,26 +46,26 @@ static void tally(const void *handle, long change, const char *maker) {
         *link = entry->next;
         free(entry);
     }
-    pthread_mutex_unlock(&lock);
+    monitor_leave(&lock);
 }
 
 static cl_int injected(const char *name) {
-    pthread_mutex_lock(&lock);
+    monitor_enter(&lock);
     calls++;
     int is_due = calls_to_failure > 0 && !--calls_to_failure;
     if (is_due) failed_call = name;
-    pthread_mutex_unlock(&lock);
+    monitor_leave(&lock);
     return is_due ? failure_status : CL_SUCCESS;
 }
 
 /* Fills `makers` with the command that made each reference still held, and gives their number. */
 long held(const char **makers, long room) {
     long total = 0;
-    pthread_mutex_lock(&lock);
+    monitor_enter(&lock);
     for (int bucket = 0; bucket < BUCKETS; bucket++)
         for (struct entry *entry = ledger[bucket]; entry; entry = entry->next)
             for (long i = 0; i < entry->count && total < room; i++) makers[total++] = entry->maker;
-    pthread_mutex_unlock(&lock);
+    monitor_leave(&lock);
     return total;
 }
 

@@ -1,8 +1,6 @@
 """What several test modules need."""
 
-import functools
 import os
-import runpy
 import subprocess
 import sys
 import textwrap
@@ -44,12 +42,6 @@ kernel void slow_set(global int *x, int count, int value, long rounds) {
 """
 
 
-@functools.cache
-def build_script():
-    """The names in build_ffi.py, which can find and read the Khronos headers."""
-    return runpy.run_path(str(ROOT / "build_ffi.py"))
-
-
 def ints(values):
     return cl.wrap(values, np.int32)
 
@@ -61,6 +53,11 @@ def careless():
 
 def is_simulator():
     return "Oclgrind" in cl.best_device().name
+
+
+def is_emulated():
+    """Whether the processor is qemu's, on which everything takes about twenty times as long."""
+    return "QEMU_LD_PREFIX" in os.environ
 
 
 def require(condition, capability):

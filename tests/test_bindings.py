@@ -8,7 +8,8 @@ import re
 from pathlib import Path
 
 import pytest
-from support import ROOT, build_script, ints
+from build_layer import build_script
+from support import ROOT, ints
 
 import clcommons as cl
 from clcommons.objects.query import Queryable

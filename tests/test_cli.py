@@ -4,8 +4,10 @@ import json
 import re
 
 import pytest
-from support import ROOT, careless, run_python
+from support import ROOT, careless, is_emulated, require, run_python
 
+import clcommons as cl
+from clcommons import selftest
 from clcommons.cli import main
 from clcommons.programs.build import cache
 
@@ -39,15 +41,37 @@ def test_doctor_with_a_wish_that_no_device_meets():
 def test_doctor_without_a_driver():
     done = run_python("-m", "clcommons", "doctor", CLCOMMONS_DRIVER="/nowhere.so")
     assert done.returncode == 1
-    assert "/nowhere.so: cannot open" in done.stderr
+    assert "CLCOMMONS_DRIVER=/nowhere.so: " in done.stderr
     assert "[cpu] extra" in done.stderr
 
 
-def test_doctor_with_a_device_that_crashes(capfd, monkeypatch):
-    monkeypatch.setattr("clcommons.cli._TRIAL", "import os; os.abort()")
-    assert main(["doctor"]) == 1
+def test_the_full_doctor(device):
+    require(not is_emulated(), "the speed for the doctor's time limit")
+    done = run_python("-m", "clcommons", "doctor", "--full")
+    assert done.returncode == 0, done.stdout
+    assert re.search(f"{re.escape(device.name.strip())} .*: passes every check", done.stdout)
+    assert all(f"    {name}: ok" in done.stdout for name in selftest.CHECKS)
+
+
+def test_a_check_that_fails_does_not_stop_the_rest(capfd, monkeypatch):
+    monkeypatch.setattr(cl.Buffer, "fill", lambda self, value: None)
+    assert selftest.main(["transfers", "a kernel"]) == 1
+    assert re.fullmatch(
+        "transfers: FAILS: .*Mismatched.*\na kernel: ok.*\n", capfd.readouterr().out
+    )
+
+
+@pytest.mark.parametrize(
+    ("ending", "verdict"),
+    [("os._exit(9)", "exit status 9"), ("time.sleep(99)", "no result in 5 s")],
+)
+def test_doctor_with_a_device_that_crashes_or_hangs(capfd, monkeypatch, ending, verdict):
+    script = f"import os, time; print('sorts: ', end='', flush=True); {ending}"
+    monkeypatch.setattr("clcommons.doctor._SELF_TEST", ["-c", script])
+    monkeypatch.setattr("clcommons.doctor._SECONDS", 5)
+    assert main(["doctor", "--full"]) == 1
     output = capfd.readouterr().out
-    assert "FAILS: exit status -6" in output
+    assert f"sorts: FAILS: {verdict}" in output
     assert "No device works. Install" in output
 
 

@@ -189,15 +189,18 @@ def test_importing_loads_no_driver_and_nothing_optional():
 
 
 def test_a_discrete_gpu_comes_before_an_integrated_one(monkeypatch):
-    def gpu(units, is_integrated):
+    def gpu(units, is_integrated, vendor=0x10DE):
         return types.SimpleNamespace(
             type=cl.DeviceType.GPU, available=True, host_unified_memory=is_integrated,
             max_compute_units=units, max_clock_frequency=1500, global_mem_size=1 << 33,
+            vendor_id=vendor,
         )  # fmt: skip
 
     monkeypatch.delenv("CLCOMMONS_DEVICE", raising=False)
     monkeypatch.setattr(discovery, "devices", lambda *_: [gpu(96, True), gpu(20, False)])
     assert cl.best_device().max_compute_units == 20
+    monkeypatch.setattr(discovery, "devices", lambda *_: [gpu(128, False, 0x8086), gpu(46, False)])
+    assert cl.best_device().max_compute_units == 46  # Intel counts execution units
 
 
 EMPTY_LOADER = """

@@ -594,3 +594,16 @@ def test_records_are_checked_whole(members):
         for wrong in wrongs:
             with cl.Buffer(1, wrong) as record, pytest.raises(TypeError, match="another layout"):
                 program["size"](1, record, out)
+
+
+def test_a_required_group_beyond_the_limit_is_left_to_the_driver(queue, device, monkeypatch, capfd):
+    """ROCm reports 256 as its largest group, and runs a required one of 1,024."""
+    most = device.max_work_group_size
+    source = "kernel __attribute__((reqd_work_group_size({}, {}, 1))) void k(global int *x) {{}}"
+    with cl.Buffer(1, np.int32) as x:
+        with pytest.raises((ValueError, cl.BuildError)), cl.Program(source.format(most, 2)) as vast:
+            vast["k"]((most, 2), x)
+        capfd.readouterr()  # Oclgrind prints its refusal
+        monkeypatch.setitem(vars(device), "max_work_group_size", 4)
+        with cl.Program(source.format(16, 1)) as program, program["k"].enqueue(16, x) as event:
+            event.wait()

@@ -46,6 +46,7 @@ from clcommons.errors import (
     LeakError,
     NoContextError,
     NoDeviceError,
+    OutOfBoundsError,
     OutOfMemoryError,
     ReleasedError,
     UnsupportedError,
@@ -70,6 +71,7 @@ from clcommons.execution.memory_pool import MemoryPool, PoolStatistics
 from clcommons.execution.wrappers import Context, Event, Queue, UserEvent, wait
 from clcommons.lifetime import is_releasable, let_release, release, with_release
 from clcommons.memory.buffer import Buffer
+from clcommons.memory.guards import check_bounds
 from clcommons.memory.images.image import Image
 from clcommons.memory.images.sampler import Sampler
 from clcommons.memory.mapping import Mapped
@@ -163,6 +165,7 @@ __all__ = [
     "NameVersion",
     "NoContextError",
     "NoDeviceError",
+    "OutOfBoundsError",
     "OutOfMemoryError",
     "Parameter",
     "PartitionProperty",
@@ -186,6 +189,7 @@ __all__ = [
     "Wrappable",
     "Wrapper",
     "best_device",
+    "check_bounds",
     "clear_default",
     "current_context",
     "current_device",

@@ -2,27 +2,16 @@
 
 import argparse
 import enum
-import glob
 import json
 import os
-import subprocess
 import sys
 import warnings
 from collections.abc import Sequence
 
 import clcommons as cl
 from clcommons.devices.discovery import indexed_devices
+from clcommons.doctor import examine
 from clcommons.programs.build import cache
-from clcommons.raw import loader
-
-_TRIAL_SECONDS = 120
-_TRIAL = """
-import numpy as np, clcommons as cl
-source = "kernel void square(global int *x) { x[get_global_id(0)] *= x[get_global_id(0)]; }"
-with cl.with_default(), cl.Program(source) as program, cl.wrap(range(256), np.int32) as x:
-    program["square"](256, x)
-    assert (x.read() == np.arange(256) ** 2).all(), "the kernel gave a wrong result"
-"""
 
 
 def _plain(value: object) -> object:
@@ -66,49 +55,6 @@ def show_devices(arguments: argparse.Namespace) -> int:
         )
     _print_table(rows)
     print("* is the default. CLCOMMONS_DEVICE chooses another.")
-    return 0
-
-
-def _trial(index: str) -> str | None:
-    """Why a device cannot run a kernel. It is tried in another process, as a driver may crash."""
-    try:
-        done = subprocess.run(
-            [sys.executable, "-P", "-c", _TRIAL],
-            env=os.environ | {"CLCOMMONS_DEVICE": index},
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TRIAL_SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        return f"no result in {_TRIAL_SECONDS} s"
-    reasons = [f"exit status {done.returncode}", *done.stderr.strip().splitlines()[-3:]]
-    return "\n    ".join(reasons) if done.returncode else None
-
-
-def doctor(arguments: argparse.Namespace) -> int:
-    print(f"clcommons {cl.__version__}, Python {sys.version.split()[0]}, {sys.platform}")
-    for name in sorted(os.environ):
-        if name.startswith(("CLCOMMONS_", "OCL_ICD_", "OPENCL_")):
-            print(f"{name}={os.environ[name]}")
-    vendors = os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")
-    registered = sorted(glob.glob(os.path.join(glob.escape(vendors), "*.icd")))
-    print(f"Registered drivers: {', '.join(registered) or 'none in ' + vendors}", flush=True)
-    devices = indexed_devices()
-    print("Tried:", *loader.attempts, sep="\n  ")
-    print("Devices:")
-    working = 0
-    for index, device in devices.items():
-        problem = _trial(index)
-        working += problem is None
-        verdict = "runs a kernel" if problem is None else f"FAILS: {problem}"
-        driver = f"{device.platform.name} {device.driver_version}"
-        print(f"  {index} {device.name.strip()} ({driver}): {verdict}")
-    if not working:
-        print(f"No device works. {loader.ADVICE}")
-        return 1
-    print(f"The default: {cl.best_device().name.strip()}")
     return 0
 
 
@@ -157,7 +103,12 @@ def _parser() -> argparse.ArgumentParser:
     command = commands.add_parser(
         "doctor", help="show what was found, and run a kernel on each device"
     )
-    command.set_defaults(run=doctor)
+    command.add_argument(
+        "--full",
+        action="store_true",
+        help="check transfers, launches, algorithms and arrays too, for a bug report",
+    )
+    command.set_defaults(run=lambda arguments: examine(arguments.full))
 
     command = commands.add_parser(
         "build", help="build a program, and show its kernels or its errors"

@@ -48,6 +48,10 @@ class OutOfMemoryError(Error, MemoryError):
     """The device or the host has no room."""
 
 
+class OutOfBoundsError(Error):
+    """A kernel wrote past either end of a buffer that was made under `check_bounds`."""
+
+
 class LeakError(Error):
     """Objects made under `track_leaks` were still held at its end."""
 

@@ -7,6 +7,7 @@ import pytest
 from clcommons.errors import LeakError
 from clcommons.execution.defaults import with_default
 from clcommons.execution.wrappers import Queue
+from clcommons.memory.guards import check_bounds
 from clcommons.objects.leaks import track_leaks
 
 _HAS_FAILED = pytest.StashKey[bool]()
@@ -38,3 +39,10 @@ def cl_queue(no_leaks: None) -> Iterator[Queue]:
     """Run the test in `with_default()`, under `no_leaks`, and give it the queue."""
     with with_default() as queue:
         yield queue
+
+
+@pytest.fixture
+def checked_bounds() -> Iterator[None]:
+    """Run the test under `check_bounds()`. Name it before any fixture that makes buffers."""
+    with check_bounds():
+        yield

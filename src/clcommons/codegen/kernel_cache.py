@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from clcommons.devices.device import Device
+from clcommons.devices.quirks import cores
 from clcommons.enums import DeviceType, FPConfig
 from clcommons.errors import UnsupportedError
 from clcommons.execution.context_state import ContextState
@@ -57,7 +58,7 @@ class KernelCache:
         devices = context.devices.values()
         self.context = context
         self.group = min(map(group_size, devices))
-        self.compute_units = max(device.max_compute_units for device in devices)
+        self.compute_units = max(map(cores, devices))
         self.has_double = all(device.double_fp_config for device in devices)
         exact = FPConfig.CORRECTLY_ROUNDED_DIVIDE_SQRT
         can_be_exact = all(exact in device.single_fp_config for device in devices)

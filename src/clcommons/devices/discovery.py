@@ -6,6 +6,7 @@ import re
 from clcommons.checks import expect
 from clcommons.devices.device import Device
 from clcommons.devices.platform import Platform, platforms
+from clcommons.devices.quirks import cores
 from clcommons.enums import DeviceType, Named, member
 from clcommons.errors import Error, NoDeviceError
 from clcommons.objects import scopes
@@ -65,7 +66,7 @@ def _wished_for(wish: str) -> list[Device]:
 def _merit(device: Device) -> tuple[bool, bool, bool, int, int]:
     # A simulator claims to be of every type.
     is_special = DeviceType.CPU not in device.type
-    capacity = device.max_compute_units * device.max_clock_frequency
+    capacity = cores(device) * device.max_clock_frequency
     return (
         is_special and DeviceType.GPU in device.type,
         is_special,

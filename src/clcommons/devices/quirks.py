@@ -17,6 +17,7 @@ class Quirks(NamedTuple):
     has_own_memory: bool  # it does not work in the host's
     may_cache_host_memory: bool  # so the host sees its writes only through a map or a read
     needs_aligned_host_memory: bool
+    checks_accesses: bool  # it reports those past the end of a buffer
     copies_first_layer_only: bool  # between a 1D image array and a buffer
     refuses_images_of_slices: bool
     hangs_after_early_queue_release: bool
@@ -35,6 +36,12 @@ def is_discrete(device: Device) -> bool:
     return not device.host_unified_memory and DeviceType.CPU not in device.type
 
 
+def cores(device: Device) -> int:
+    """Compute units that compare between vendors. Intel's GPUs count 16 to each of their cores."""
+    is_intel_gpu = device.vendor_id == 0x8086 and DeviceType.CPU not in device.type
+    return -(-device.max_compute_units // 16) if is_intel_gpu else device.max_compute_units
+
+
 def quirks_of(device: Device) -> Quirks:
     platform, is_cpu = device.platform.name, DeviceType.CPU in device.type
     is_pocl = platform == "Portable Computing Language"
@@ -46,6 +53,7 @@ def quirks_of(device: Device) -> Quirks:
         has_own_memory=has_own_memory,
         may_cache_host_memory=has_own_memory or not (is_cpu and (is_pocl or is_intel)),
         needs_aligned_host_memory=not is_pocl,
+        checks_accesses=platform == "Oclgrind",
         copies_first_layer_only=is_discrete(device),
         refuses_images_of_slices=is_pocl,
         hangs_after_early_queue_release=is_intel,

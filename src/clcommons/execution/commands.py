@@ -1,6 +1,6 @@
 """Handing a checked command to the driver, with all that must go before and after it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from clcommons.enums import CommandType
@@ -21,6 +21,13 @@ _EVENTS = ffi.typeof("cl_event *")
 
 timer_queues: dict[QueueState, QueueState] = {}
 """While a profile is open, a held queue with timers for each queue that has none."""
+
+
+class Verified(NamedTuple):
+    """Steps, and what to call with their queue once they are issued. Its error is the command's."""
+
+    steps: list[Step]
+    verify: Callable[[QueueState], None]
 
 
 class Command(NamedTuple):
@@ -55,7 +62,8 @@ class Command(NamedTuple):
 def issue(command: Command) -> EventState | None:
     """Enqueue a command, under the lock. Give its held event, if its mode needs one."""
     queue, accesses, mode = command.queue, command.accesses, command.mode
-    steps = command.what if type(command.what) is list else [command.what]
+    what, verify = command.what if type(command.what) is Verified else (command.what, None)
+    steps = what if type(what) is list else [what]
     for access in accesses:
         hazards = access.storage.hazards
         if mode & INHERITED:
@@ -78,6 +86,8 @@ def issue(command: Command) -> EventState | None:
                 access.storage.hazards.supersede(queue, access)
         for other in foreign:
             other.follow(queue)
+        if verify is not None:
+            verify(queue)
     except BaseException:
         if event is not None:
             event.drop()

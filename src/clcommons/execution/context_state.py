@@ -57,6 +57,7 @@ class ContextState(Resource):
 
         memory = min(root.global_mem_size for root in roots)
         self.pool = Pool(min(memory // 8, 4 * GIB if is_discrete else GIB))
+        self.has_exact_sizes = self.quirks.checks_accesses  # a larger block would hide an overrun
         self.pinned_pool = Pool(GIB // 2)
         self.released_limit = min(memory // 4, 8 * GIB if is_discrete else GIB // 2)
         self.released: set[Any] = set()  # blocks that have left the pool with work pending

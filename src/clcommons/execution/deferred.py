@@ -12,7 +12,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterator
 
-from clcommons.errors import Error, UnsupportedError, error_for
+from clcommons.errors import Error, OutOfBoundsError, UnsupportedError, error_for
 from clcommons.execution.commands import Command, issue
 from clcommons.execution.context_state import ContextState
 from clcommons.execution.event_state import DEPENDENCY_FAILED, EventState, Failure, PendingEvent
@@ -86,6 +86,8 @@ class DeferredCommand:
                 issued = issue(self.command)
             except Exception as error:
                 status = getattr(error, "code", None) or DEPENDENCY_FAILED
+                if isinstance(error, OutOfBoundsError):
+                    self.failure = Failure(str(error))
             workers.run_or_warn(queue.flush)
         self._leave()
         if status:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, override
 
 from clcommons.enums import CommandType
-from clcommons.errors import Error, check, error_for
+from clcommons.errors import Error, OutOfBoundsError, check, error_for
 from clcommons.execution import dispatcher
 from clcommons.execution.context_state import ContextResource, ContextState
 from clcommons.objects import workers
@@ -147,9 +147,12 @@ class EventState(ContextResource):
                     self.conclude(status)
                 self.drop()
         if status:
-            name = getattr(self.kind, "name", "foreign").lower()
-            subject = "the user event" if self.kind is CommandType.USER else f"the {name} command"
-            raise error_for(self.outcome or status, "clWaitForEvents", subject)
+            raise self._error(self.outcome or status)
+
+    def _error(self, status: int) -> Error:
+        name = getattr(self.kind, "name", "foreign").lower()
+        subject = "the user event" if self.kind is CommandType.USER else f"the {name} command"
+        return error_for(status, "clWaitForEvents", subject)
 
     def _wait(self, timeout: float) -> int:
         with self.lock:
@@ -184,13 +187,22 @@ core.register(EventState=EventState)
 
 
 class Failure:
-    """The failure of plain verbs, which have no event to report it. It is raised once."""
+    """The failure of plain verbs, which have no event to report it. It is raised once.
+
+    Attributes:
+        overrun: What `check_bounds` found, if that was the cause.
+    """
 
     is_raised = False
+
+    def __init__(self, overrun: str = "") -> None:
+        self.overrun = overrun
 
     def raise_once(self, subject: str) -> None:
         if not self.is_raised:
             self.is_raised = True
+            if self.overrun:
+                raise OutOfBoundsError(self.overrun)
             raise error_for(DEPENDENCY_FAILED, "clFinish", subject)
 
 
@@ -264,6 +276,11 @@ class PendingEvent(EventState):
         """Try twice: NVIDIA's driver hangs in the release of a context with an unset user event."""
         attempt = functools.partial(lib.clSetUserEventStatus, self._user_event, status)
         return int(bool(self._user_event) and attempt() and attempt())
+
+    @override
+    def _error(self, status: int) -> Error:
+        overrun = self.failure and self.failure.overrun
+        return OutOfBoundsError(overrun) if overrun else super()._error(status)
 
     @override
     def conclude(self, status: int) -> None:

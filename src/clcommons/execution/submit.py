@@ -7,6 +7,7 @@ other case it calls `_submit_general` here.
 - `writes` and `reads` are tuples of wrappers: the memory, and any other object that must be held.
 - `what` is a list of steps, or `None` for a marker. For a contiguous buffer it may instead be the
   pattern of a fill, `True` for a copy, or the host memory of a transfer, and C makes the call.
+  A launch's steps may be `Verified`.
 - `queue` and `wait_for` are what the user gave, or the states of those.
 - `mode` is made of the bits in modes.py, and decides what is returned.
 """

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import mmap
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from clcommons.memory.flags import ACCESS, WRITE_ONLY
 from clcommons.memory.layout import Layout
 from clcommons.memory.storage import Storage
 from clcommons.raw import ffi, lib
-from clcommons.raw.calls import NULL, address_of, create
+from clcommons.raw.calls import NULL, CData, address_of, create
 
 _PAGE = 4096
 _CHECKS_PER_LIMIT = 8
@@ -31,8 +32,12 @@ def check_size(context: ContextState, nbytes: int) -> None:
 
 
 def host_block(context: ContextState, nbytes: int) -> Array:
-    """Host memory that a device can work in without a copy."""
-    alignment = max(context.alignment, _PAGE * context.quirks.may_cache_host_memory)
+    """Host memory that a device can work in without a copy. It may be longer than `nbytes`."""
+    alignment = context.alignment
+    if context.quirks.may_cache_host_memory:  # an integrated GPU shares only whole pages
+        alignment = max(alignment, mmap.PAGESIZE)
+        if not context.quirks.checks_accesses:
+            nbytes = min(nbytes + -nbytes % alignment, context.max_allocation)
     try:
         block = np.empty(nbytes + alignment, np.uint8)
     except MemoryError:
@@ -41,13 +46,17 @@ def host_block(context: ContextState, nbytes: int) -> Array:
     return block[start : start + nbytes]
 
 
+def create_buffer(context: ContextState, nbytes: int, flags: int, host: Array | None) -> CData:
+    """The driver's buffer: in all of `host` if that is given."""
+    if host is None:
+        passed = flags & (ACCESS | MemFlags.ALLOC_HOST_PTR.value)
+        return create(lib.clCreateBuffer, context.handle, passed, nbytes or 1, NULL)
+    passed = flags & ACCESS | MemFlags.USE_HOST_PTR.value
+    return create(lib.clCreateBuffer, context.handle, passed, host.size, ffi.from_buffer(host))
+
+
 def new_storage(context: ContextState, layout: Layout, flags: int, host: Array | None) -> Storage:
-    """A new buffer: in `host` if that is given."""
-    passed = flags & (ACCESS | MemFlags.ALLOC_HOST_PTR.value)
-    if host is not None:
-        passed = flags & ACCESS | MemFlags.USE_HOST_PTR.value
-    pointer = NULL if host is None else ffi.from_buffer(host)
-    handle = create(lib.clCreateBuffer, context.handle, passed, layout.nbytes or 1, pointer)
+    handle = create_buffer(context, layout.nbytes, flags, host)
     storage = Storage(handle, context, layout, flags)
     if host is not None:
         storage.back_with(host)

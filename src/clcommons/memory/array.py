@@ -21,6 +21,7 @@ from clcommons.memory import steps
 from clcommons.memory.allocation import new_pooled, wait_for_released_memory
 from clcommons.memory.base import Memory, layout_of, view_of
 from clcommons.memory.flags import NO_HOST_READ, NO_HOST_WRITE, READ_WRITE
+from clcommons.memory.guards import guard_requests, new_guarded
 from clcommons.memory.layout import Layout, derived
 from clcommons.memory.mapping import Mapped, Mapping, is_for_writing, mapping_of
 from clcommons.memory.transfer import background
@@ -138,17 +139,18 @@ class DeviceArray(Memory):
         quiet: bool = False,
     ) -> Self:
         """Own a block from the pool or a new one. `parent` is the wrapper that keeps `context`."""
-        key = layout.size_class << 16 | flags
+        key = (layout.nbytes if context.has_exact_sizes else layout.size_class) << 16 | flags
         with context.lock:
             state_of(parent)
-            if storage := context.pool.take(key, layout.nbytes, quiet):
+            if not guard_requests and (storage := context.pool.take(key, layout.nbytes, quiet)):
                 storage.layout = self._layout = layout
                 self._life = storage.life
                 return self._adopt(storage)
         wait_for_released_memory(context, layout.nbytes)
         with context.lock:
             state_of(parent)
-            return self._own(context.with_room(new_pooled, context, layout, flags, key))
+            make = new_guarded if guard_requests else new_pooled
+            return self._own(context.with_room(make, context, layout, flags, key))
 
     def mimic(self) -> Self:
         """New memory like this. Nothing is copied."""

@@ -102,14 +102,32 @@ def _entry_points(library: ctypes.CDLL) -> dict[str, CData]:
     }
 
 
-def _has_a_device(entry_points: dict[str, CData]) -> bool:
+def _platforms(entry_points: dict[str, CData]) -> list[CData]:
     platforms, count = ffi.new("cl_platform_id[]", _MAX_PLATFORMS), ffi.new("cl_uint *")
     _as("clGetPlatformIDs", entry_points["clGetPlatformIDs"])(_MAX_PLATFORMS, platforms, count)
-    get_devices = _as("clGetDeviceIDs", entry_points["clGetDeviceIDs"])
+    return list(platforms[0 : min(count[0], _MAX_PLATFORMS)])
+
+
+def _has_a_device(entry_points: dict[str, CData]) -> bool:
+    get_devices, count = _as("clGetDeviceIDs", entry_points["clGetDeviceIDs"]), ffi.new("cl_uint *")
     return any(
         not get_devices(platform, lib.CL_DEVICE_TYPE_ALL, 0, NULL, count) and count[0]
-        for platform in platforms[0 : min(count[0], _MAX_PLATFORMS)]
+        for platform in _platforms(entry_points)
     )
+
+
+def _set_dispatch_data(entry_points: dict[str, CData]) -> None:
+    """Do for an ICD 2 driver, such as PoCL 7, what a recent loader would have done.
+
+    Its objects inherit a table from their platform, and PyOpenCL's loader calls through that. It
+    is null until a loader sets it, so without this PyOpenCL would crash on the objects made here.
+    """
+    name = "clGetExtensionFunctionAddressForPlatform"
+    for platform in _platforms(entry_points) if entry_points.get(name) else ():
+        if setter := _as(name, entry_points[name])(platform, b"clIcdSetPlatformDispatchDataKHR"):
+            table, data = ffi.cast("void **", platform)[0:2]
+            if not data:
+                ffi.cast("cl_int (*)(cl_platform_id, void *)", setter)(platform, table)
 
 
 def _process_environment() -> dict[bytes, bytes]:
@@ -172,6 +190,7 @@ def load() -> None:
         for command, address in chosen.items():
             setattr(lib.clc_table, command, address)
         if loaded := bool(chosen):
+            _set_dispatch_data(chosen)
             return
     tried = "".join(f"\n  {attempt}" for attempt in attempts)
     raise NoDeviceError(f"no OpenCL driver was found. Tried:{tried}\n{ADVICE}")

@@ -11,14 +11,15 @@ from typing import Any
 
 from clcommons.enums import CommandType
 from clcommons.errors import ReleasedError, error_for
-from clcommons.execution.commands import Step
+from clcommons.execution.commands import Step, Verified
 from clcommons.execution.context_state import ContextResource
+from clcommons.execution.modes import KEEPS
 from clcommons.execution.queue_state import QueueState
 from clcommons.execution.submit import submit
+from clcommons.memory.base import layout_of
+from clcommons.memory.guards import BoundsCheck, GuardedArgument, GuardedStorage
 from clcommons.memory.svm import SVM
-from clcommons.objects.handle import (
-    Handle,
-)
+from clcommons.objects.handle import Handle, state_of
 from clcommons.objects.query import SIZE, SIZES, ULONG, version_of
 from clcommons.programs.launch import worksize
 from clcommons.programs.launch.arguments import (
@@ -67,7 +68,10 @@ class Plan:
             state.context.devices[device].local_mem_size - state.static_local[device]
         )
         self.required_size = state.ask(SIZES, device, lib.CL_KERNEL_COMPILE_WORK_GROUP_SIZE)
-        self.largest_group = state.ask(SIZE, device, lib.CL_KERNEL_WORK_GROUP_SIZE)
+        self.largest_group = min(
+            state.ask(SIZE, device, lib.CL_KERNEL_WORK_GROUP_SIZE),
+            state.context.devices[device].max_work_group_size,
+        )
         self.group_limit = state.parent.group_limit(state.context.devices[device])
         self.last_fit: tuple[WorkSize | None, Any] = None, None  # as given, and as launched
 
@@ -201,8 +205,12 @@ class KernelState(ContextResource):
         step = self._step(queue.device, fitted, tuple(prepared)) if all(work.global_size) else None
         writes = (*(value for rule, value in objects if rule.writes), *self.indirect_svm)
         reads = (wrapper, *(value for rule, value in objects if not rule.writes))
-        event = submit(CommandType.NDRANGE_KERNEL, step, writes, reads, queue, events, mode)
-        if not (self._is_launcher_shared or self.indirect_svm or queue.deferred):
+        what: object = step
+        if (guarded := self._guarded(plan, values)) and step is not None:
+            check = BoundsCheck(self.name, guarded)
+            what, mode = Verified([*check.steps(), step], check.verify), mode | KEEPS
+        event = submit(CommandType.NDRANGE_KERNEL, what, writes, reads, queue, events, mode)
+        if not (self._is_launcher_shared or self.indirect_svm or queue.deferred or guarded):
             plan = self.checked_plans[queue.device] = self._plan_for(queue.device)
             plan.remember(work, fitted.local_size)
             # Another thread may have marked a wrapper as released since it was checked.
@@ -211,6 +219,20 @@ class KernelState(ContextResource):
                     if isinstance(values[index], Handle):
                         rule.remember(values[index], prepared[index])
         return event
+
+    def _guarded(self, plan: Plan, values: list[Any]) -> list[GuardedArgument]:
+        return [
+            GuardedArgument(
+                self.parameters[i].name if is_known(self.parameters[i]) else f"argument {i}",
+                rule.writes,
+                rule.element.size or values[i].dtype.itemsize,
+                storage,
+                layout_of(values[i]),
+            )
+            for i, rule in plan.objects
+            if isinstance(values[i], Handle)
+            and isinstance(storage := state_of(values[i]), GuardedStorage)
+        ]
 
     def _step(self, device: CData, work: WorkSize, values: tuple[object, ...]) -> Step:
         indirect = [ffi.cast("void *", block.address) for block in self.indirect_svm]

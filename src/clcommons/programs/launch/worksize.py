@@ -52,6 +52,12 @@ def fit(
         width = next(n for n in range(widest, 0, -1) if not sizes[0] % n)
         local = (width, 1, 1)[: len(sizes)]
     if local is not None:
+        # ROCm runs a required size beyond the limit that it reports, so there the driver decides.
+        if math.prod(local) > device.max_work_group_size and not any(required):
+            raise ValueError(
+                f"local_size {local} has {math.prod(local)} work-items, and max_work_group_size "
+                f"is {device.max_work_group_size}"
+            )
         _check_groups(sizes, local, device, uniform)
     return WorkSize(sizes, local, offset)
 
@@ -59,11 +65,6 @@ def fit(
 def _check_groups(
     sizes: tuple[int, ...], local: tuple[int, ...], device: Device, uniform: bool
 ) -> None:
-    if math.prod(local) > device.max_work_group_size:
-        raise ValueError(
-            f"local_size {local} has {math.prod(local)} work-items, and max_work_group_size is "
-            f"{device.max_work_group_size}"
-        )
     if any(size > most for size, most in zip(local, device.max_work_item_sizes, strict=False)):
         raise ValueError(
             f"local_size {local} passes max_work_item_sizes {device.max_work_item_sizes}"
