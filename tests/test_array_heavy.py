@@ -9,7 +9,7 @@ from support import is_simulator, require
 import clcommons as cl
 import clcommons.array as xp
 from clcommons.array import host, sorting, vkfft
-from clcommons.codegen import kernel_cache
+from clcommons.codegen import bodies, kernel_cache
 
 pytestmark = pytest.mark.usefixtures("queue")
 
@@ -200,18 +200,29 @@ def test_philox_gives_the_vectors_that_random123_publishes(counter, key, block):
     def pairs(text):
         return np.array([int(word, 16) for word in text.split()], "<u4").view("<u8")
 
-    index, draw, key, zero = (
-        xp.asarray(n)._node for n in (*pairs(counter), *pairs(key), np.uint64(0))
-    )
-    device, random = xp.zeros(1).device, xp.random
-    low = random.record(device, random._BITS, (index, key, draw))
-    high = random.record(device, random._BELOW, (index, key, draw, zero))
-    assert [int(low), int(high)] == pairs(block).tolist()
+    (index, draw), (key,) = pairs(counter), pairs(key)
+    defined = {}
+    bodies.definitions_for("philox_ulong(", defined)
+    source = f"""#define INLINE static inline\n{"".join(defined.values())}
+    kernel void block(ulong index, ulong key, ulong draw, global ulong *out) {{
+        ulong high;
+        out[0] = philox_ulong(index, key, draw, &high), out[1] = high;
+    }}"""
+    with cl.Program(source) as program, cl.Buffer(2, np.uint64) as out:
+        program["block"](1, index, key, draw, out)
+        assert out.read().tolist() == pairs(block).tolist()
+
+
+@pytest.mark.parametrize("method", ["random", "standard_normal"])
+def test_numbers_that_share_a_block_are_independent(method):
+    x = np.asarray(getattr(xp.random.default_rng(3), method)((8, 4, 256), xp.float32))
+    quarters = x.transpose(1, 0, 2).reshape(4, -1)
+    assert abs(np.corrcoef([*quarters, *(quarters - x.mean()) ** 2]) - np.eye(8)).max() < 0.15
 
 
 def test_a_seed_gives_the_same_numbers_on_every_device():
     generator = xp.random.default_rng(7)
-    assert (generator.random(3, xp.float32) * 2**24).tolist() == [2093115, 10203706, 13075850]
+    assert (generator.random(3, xp.float32) * 2**24).tolist() == [14435854, 12706065, 14592691]
     twin = pickle.loads(pickle.dumps(generator))
     assert (
         generator.integers(-5, 1000, 3).tolist()

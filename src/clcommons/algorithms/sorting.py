@@ -5,7 +5,6 @@ import functools
 import numpy as np
 
 from clcommons import dtypes
-from clcommons.algorithms.scans import scan_into
 from clcommons.algorithms.temporaries import Temporaries, as_bytes, check_buffer
 from clcommons.codegen import numbers
 from clcommons.codegen.kernel_cache import Source, kernel_file
@@ -17,7 +16,7 @@ _DIGITS, _DIGIT_BITS = 256, 8
 _MAX_SHARE = 1 << 30  # a work-group counts in 32 bits
 
 
-def _source(key: DType, value_size: int, items: int) -> Source:
+def _source(key: DType, value_size: int, items: int, has_ptx: bool) -> Source:
     bits = np.dtype(f"u{key.itemsize}")
     infinity = np.array(np.inf, key).view(bits) if key.kind == "f" else 0
     kind = key.kind.replace("b", "u")
@@ -25,7 +24,8 @@ def _source(key: DType, value_size: int, items: int) -> Source:
     return Source(
         f"#define ITEMS {items}\n#define KEY {dtypes.c_name(bits)}\n#define KIND '{kind}'\n"
         f"#define INFINITY_BITS {infinity}UL\n#define UNIT {unit}\n#define UNITS {count}\n"
-        "#define ACC uint\n#define NEUTRAL 0\n#define combine(a, b) ((a) + (b))\n"
+        f"#define HAS_PTX {has_ptx:d}\n"
+        "#define ACC ulong\n#define NEUTRAL 0\n#define combine(a, b) ((a) + (b))\n"
         f"{kernel_file('group.cl')}{kernel_file('sort.cl')}"
     )
 
@@ -70,15 +70,16 @@ def sort(keys: Buffer, values: Buffer | None = None, *, queue: Queue | None = No
         return
     with Temporaries(keys, queue) as temporaries:
         cache, group = temporaries.cache, temporaries.cache.group
-        items = 1 << 16 if group == 1 else 11 if key.itemsize <= 4 and not value_size else 7
-        write = functools.partial(_source, key, value_size, items)
+        items = 1 << 16 if group == 1 else 12 if key.itemsize <= 4 else 7
+        has_ptx = not cache.context.quirks.lacks_inline_ptx
+        write = functools.partial(_source, key, value_size, items, has_ptx)
         kernels, tile = cache.kernels(("sort", key, value_size), write), group * items
         wanted = cache.compute_units * (4 if group == 1 else 16)
         wanted = max(wanted, count // _MAX_SHARE + 1)
         share = -(-count // (tile * wanted)) * tile
         groups = -(-count // share)
 
-        table = temporaries.temporary(_DIGITS * groups, np.uint64)
+        table = temporaries.temporary(_DIGITS * (groups + 1), np.uint64)
         key_sides = [
             as_bytes(temporaries.passable(keys, writes=True)),
             temporaries.temporary(keys.nbytes),
@@ -92,7 +93,7 @@ def sort(keys: Buffer, values: Buffer | None = None, *, queue: Queue | None = No
         for shift in range(0, 8 * key.itemsize, _DIGIT_BITS):
             place = table, count, share, shift
             kernels["sort_count"](groups * group, key_sides[0], *place, queue=queue)
-            scan_into(temporaries, table, table, numbers.monoid("add", table.dtype), False)
+            kernels["sort_offsets"](_DIGITS * group, table, groups, queue=queue)
             kernels["sort_scatter"](groups * group, *key_sides, *value_sides, *place, queue=queue)
             key_sides.reverse()
             value_sides.reverse()

@@ -40,11 +40,9 @@ def _from_nothing(device: ArrayDevice, source: Node, dtype: DType, shape: Shape)
     return array
 
 
-def positions(
-    device: ArrayDevice, shape: Shape, strides: Shape | None = None, offset: int = 0
-) -> Array:
-    """`offset` plus each coordinate times its stride: by default, the flat index."""
-    return _from_nothing(device, index(shape, strides, offset), INT64, shape)
+def positions(device: ArrayDevice, shape: Shape, strides: Shape | None = None) -> Array:
+    """The sum of each coordinate times its stride: by default, the flat index."""
+    return _from_nothing(device, index(shape, strides), INT64, shape)
 
 
 def cast(x: Array, dtype: DType) -> Array:

@@ -188,7 +188,7 @@ def _offsets(x: Array, selection: _Selection) -> Array:
         (*shape[:place], *[1] * gap, *shape[place:]),
         (*strides[:place], *[0] * gap, *strides[place:]),
     )
-    return chosen + positions(x.device, shape, strides, offset)
+    return chosen + positions(x.device, shape, strides) + offset
 
 
 def _compressed(x: Array, mask: Array) -> Array:

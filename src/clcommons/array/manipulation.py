@@ -172,7 +172,7 @@ def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: Axes = None) -> Arr
         shifts[index] += operator.index(step)
     strides = stored_node(x).strides
     shifts = [step % (length or 1) for step, length in zip(shifts, x.shape, strict=True)]
-    offsets = positions(x.device, x.shape, strides, -sum(map(operator.mul, shifts, strides)))
+    offsets = positions(x.device, x.shape, strides) - sum(map(operator.mul, shifts, strides))
     for index, step in enumerate(shifts):
         if step:
             line = positions(x.device, (x.shape[index], *[1] * (x.ndim - 1 - index)))

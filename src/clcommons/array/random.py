@@ -1,7 +1,8 @@
 """Random numbers that are made on the device, inside the kernel that uses them.
 
-Each element is one block of Philox4x32-10. Its counter is the element's flat index and the number
-of the draw, so no state lives on the device, and no result depends on how the work is divided.
+Each element is part of a block of Philox4x32-10, whose counter comes from the element's flat index
+and the number of the draw. So no state lives on the device, and no result depends on how the work
+is divided.
 """
 
 import itertools
@@ -12,21 +13,19 @@ import numpy as np
 
 from clcommons.array import elementwise
 from clcommons.array.array_object import Array, deliver, device_of, node_of, record
-from clcommons.array.creation import asarray, positions
+from clcommons.array.creation import asarray
 from clcommons.array.device import ArrayDevice, chosen_device
 from clcommons.array.indexing import gather_along
 from clcommons.array.promotion import constant
 from clcommons.array.shapes import Shape, broadcast, normalize_axis_index, to_shape
 from clcommons.array.sorting import argsort
-from clcommons.codegen.expression import typed
-from clcommons.codegen.operations import RANDOM_BELOW, RANDOM_BITS
+from clcommons.codegen import operations
+from clcommons.codegen.expression import Node, index, typed
 from clcommons.conversion import DType
 
 __all__ = ["Generator", "default_rng"]
 
 _UINT64 = np.dtype(np.uint64)
-_BITS = typed(RANDOM_BITS, _UINT64, *[_UINT64] * 3)
-_BELOW = typed(RANDOM_BELOW, _UINT64, *[_UINT64] * 4)
 
 
 def _shape_for(size: Any, *parameters: Any) -> Shape:
@@ -44,10 +43,8 @@ def _float_type(device: ArrayDevice, dtype: Any) -> DType:
     return chosen
 
 
-def _fraction(bits: Array, dtype: DType) -> Array:
-    """The highest bits as a number from 0 up to 1."""
-    digits = np.finfo(dtype).nmant + 1
-    return (bits >> 64 - digits).astype(f"i{dtype.itemsize}").astype(dtype) * 2.0**-digits
+def _record(device: ArrayDevice, operation: Any, dtype: DType, *args: Node) -> Array:
+    return record(device, typed(operation, dtype, *[_UINT64] * len(args)), args)
 
 
 class Generator:
@@ -74,13 +71,16 @@ class Generator:
         has_array = any(type(x) is Array for x in operands)
         return device_of(*operands) if has_array else chosen_device(self._device)
 
-    def _bits(self, device: ArrayDevice, shape: Shape, below: Array | None = None) -> Array:
-        """64 new bits for each element, or an integer under `below`, of which 0 means 2^64."""
-        key, draw = constant(self._key, _UINT64), constant(next(self._draws), _UINT64)
-        args = node_of(positions(device, shape)), key, draw
-        if below is None:
-            return record(device, _BITS, args)
-        return record(device, _BELOW, (*args, node_of(below)))
+    def _draw(self, shape: Shape) -> tuple[Node, ...]:
+        """The operands of new numbers: each element's index, the key and the number of the draw."""
+        return index(shape), constant(self._key, _UINT64), constant(next(self._draws), _UINT64)
+
+    def _bits(self, device: ArrayDevice, shape: Shape) -> Array:
+        return _record(device, operations.RANDOM_BITS, _UINT64, *self._draw(shape))
+
+    def _fraction(self, device: ArrayDevice, shape: Shape, dtype: DType) -> Array:
+        operation = operations.RANDOM_FLOAT if dtype == np.float32 else operations.RANDOM_DOUBLE
+        return _record(device, operation, dtype, *self._draw(shape))
 
     def _request(
         self, size: Any, dtype: Any, out: Array | None
@@ -94,17 +94,18 @@ class Generator:
 
     def random(self, size: Any = None, dtype: Any = None, out: Array | None = None) -> Any:
         """Uniform numbers from 0 up to, but without, 1."""
-        device, shape, dtype = self._request(size, dtype, out)
-        return deliver(_fraction(self._bits(device, shape), dtype), out)
+        return deliver(self._fraction(*self._request(size, dtype, out)), out)
 
     def _normal(self, device: ArrayDevice, shape: Shape, dtype: DType) -> Array:
-        """Box and Muller's transform. Single precision takes both its numbers from one block."""
-        bits = self._bits(device, shape)
-        turn = _fraction(bits << 40 if dtype == np.float32 else self._bits(device, shape), dtype)
-        word = (bits >> 32).astype(np.uint32) if dtype == np.float32 else bits
-        above_zero = (word.astype(dtype) + 0.5) * 2.0 ** (-8 * dtype.itemsize)
-        radius = elementwise.sqrt(-2 * elementwise.log(above_zero))
-        return radius * elementwise.sin((turn - 0.5) * math.tau)
+        """Box and Muller's transform."""
+        if dtype == np.float32:
+            draw = self._draw(shape)
+            positive = _record(device, operations.RANDOM_POSITIVE, dtype, *draw)
+            angle = _record(device, operations.RANDOM_ANGLE, dtype, *draw)
+        else:
+            positive = (self._bits(device, shape).astype(dtype) + 0.5) * 2.0**-64
+            angle = (self._fraction(device, shape, dtype) - 0.5) * math.tau
+        return elementwise.sqrt(-2 * elementwise.log(positive)) * elementwise.sin(angle)
 
     def standard_normal(self, size: Any = None, dtype: Any = None, out: Array | None = None) -> Any:
         """Normal numbers with the mean 0 and the standard deviation 1."""
@@ -126,7 +127,7 @@ class Generator:
         device, shape, dtype, low, high = self._parameters(low, high, size, dtype)
         if type(width := high - low) is float and not math.isfinite(width):
             raise OverflowError(f"the range from {low} to {high} is not finite")
-        return _fraction(self._bits(device, shape), dtype) * width + low
+        return self._fraction(device, shape, dtype) * width + low
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Any:
         """Normal numbers with the mean `loc` and the standard deviation `scale`."""
@@ -161,7 +162,10 @@ class Generator:
         start, count = (
             asarray(np.asarray(x % 2**64, _UINT64), device=device) for x in (first, stop - first)
         )
-        return (self._bits(device, shape, count) + start).astype(dtype)
+        below = _record(
+            device, operations.RANDOM_BELOW, _UINT64, *self._draw(shape), node_of(count)
+        )
+        return (below + start).astype(dtype)
 
     def permutation(self, x: Any, axis: int = 0, dtype: Any = None) -> Array:
         """The integers below `x`, or a copy of the array `x`, in a random order along an axis."""

@@ -138,10 +138,10 @@ class ExpressionBody(Body):
             operation = node.op.operation
             if operation is SCALAR:
                 arguments.append(node.value)
-            else:
-                arguments += (node.offset,) if operation is INDEX else (node.buffer, node.offset)
-                if operation is LOAD or operation is INDEX:
-                    operands.append((node.shape, node.strides))
+            elif operation is not INDEX:
+                arguments += node.buffer, node.offset
+            if operation is LOAD or operation is INDEX:
+                operands.append((node.shape, node.strides))
         self._pattern, given, self.kept, self.reduced, self.kept_run = geometry(
             shape, axes, tuple(operands)
         )
@@ -168,9 +168,7 @@ class ExpressionBody(Body):
         for number, (op, *args) in enumerate(self._structure):
             if op.operation is SCALAR:
                 declared.append(f"const {numbers.computed_as(op.dtype)} $t{number}")
-            elif op.operation is INDEX:
-                declared.append(f"const long $o{number}")
-            elif not args:
+            elif not args and op.operation is not INDEX:
                 declared += _memory_parameters(f"{number}", op.operation is TARGET)
         for number in range(len(self._outputs)):
             declared += _memory_parameters(f"out{number}", True)
@@ -224,7 +222,7 @@ class ExpressionBody(Body):
                 texts.append(
                     numbers.load(_pointer(number, op.dtype), offset, op.dtype)
                     if is_load
-                    else f"$o{number} + ({offset})"
+                    else offset
                 )
             else:
                 texts.append(_applied(op, self._operands(op, args)) if args else "")

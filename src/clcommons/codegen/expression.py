@@ -45,7 +45,7 @@ class Node:
     """A value for each index of `shape`: an operation on `args`, or without any an input.
 
     Offsets and strides count elements. An input in memory has the whole block as its `buffer`, a
-    scalar has a `value`, and an index is its own offset plus each coordinate times its stride.
+    scalar has a `value`, and an index is the sum of each coordinate times its stride.
 
     Attributes:
         size: About how many operations its graph has, and at least its longest chain of them.
@@ -118,9 +118,9 @@ def scalar(value: object, dtype: DType) -> Node:
     return node
 
 
-def index(shape: Shape, strides: Shape | None = None, offset: int = 0) -> Node:
+def index(shape: Shape, strides: Shape | None = None) -> Node:
     node = Node(typed(INDEX, INT64), (), shape)
-    node.offset, node.strides = offset, dense_strides(shape) if strides is None else strides
+    node.strides = dense_strides(shape) if strides is None else strides
     return node
 
 

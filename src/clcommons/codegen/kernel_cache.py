@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from clcommons.devices.device import Device
-from clcommons.devices.quirks import cores
+from clcommons.devices.quirks import cores, quirks_of
 from clcommons.enums import DeviceType, FPConfig
 from clcommons.errors import UnsupportedError
 from clcommons.execution.context_state import ContextState
@@ -32,7 +32,8 @@ def kernel_file(name: str) -> str:
 
 def group_size(device: Device) -> int:
     """Work-items that cooperate in a group: one where a loop serves better."""
-    if not device.type & (DeviceType.GPU | DeviceType.ACCELERATOR):
+    is_gpu = device.type & (DeviceType.GPU | DeviceType.ACCELERATOR)
+    if not (is_gpu or quirks_of(device).has_slow_loops):
         return 1
     size = min(256 if device.local_mem_size >= 48 << 10 else 128, device.max_work_group_size)
     return 1 << size.bit_length() - 1 if size >= _NARROWEST_GROUP else 1

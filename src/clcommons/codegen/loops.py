@@ -27,13 +27,14 @@ const IDX $start = get_group_id(0) * CHUNK, $stop = min($kept, $start + CHUNK);
 for (IDX $k = $start, $n; $k < $stop; $k += $n) {
     LOCATE_K $n = LONGEST_K; WORK_K
 }"""
-# Without a test between them, all of a work-item's loads can be under way at once.
+# Without a test between them, all of a work-item's loads can be under way at once. Its indices are
+# put together from bits, so that the compiler sees which random numbers come from the same block.
 _EACH_ON_GPU = """
-const IDX $start = get_group_id(0) * (GROUP * ITEMS) + get_local_id(0);
+const IDX $start = (get_group_id(0) * (GROUP * ITEMS) & LARGEST) | get_local_id(0) % GROUP;
 if ($start + (ITEMS - 1) * GROUP < $kept) {
 #pragma unroll
     for (int $item = 0; $item < ITEMS; $item++) {
-        const IDX $k = $start + $item * GROUP;
+        const IDX $k = $start | $item * GROUP;
         LOCATE_K WORK
     }
 }
@@ -68,10 +69,11 @@ for (IDX $k = $start, $n; $k < $stop; $k += $n) {
     for (IDX $r = $part * $span; $r < min($reduced, ($part + 1) * $span); $r++) { LOCATE_R WORK_K }
     for (int $j = 0; $j < $n; $j++) PUT((long)$part * $kept + $k + $j, $sums[$j]);
 }"""
-# `$batch` neighbouring work-items, a power of two, share each total.
+# `$batch` neighbouring work-items, a power of two, share each total. In a long reduction that is
+# known to be the whole group, and indices are put together from bits, as above.
 _REDUCE_ON_GPU = """
 local ACC $room[GROUP];
-const int $id = get_local_id(0), $lanes = $batch, $lane = $id & ($lanes - 1);
+const int $id = get_local_id(0), $lanes = IS_LONG ? GROUP : $batch, $lane = $id & ($lanes - 1);
 const IDX $slot = get_global_id(0) >> (31 - clz($lanes));
 const IDX $part = $slot / $kept, $k = $slot - $part * $kept;
 ACC $sum = NEUTRAL;
@@ -83,7 +85,9 @@ if ($part < $parts) {
         BEGIN_GROUP
 #pragma unroll
         for (int $item = 0; $item < ITEMS; $item++) {
-            const IDX $r = $next + $item * $lanes;
+            const IDX $r =
+                IS_LONG ? ($next & (LARGEST - (ITEMS - 1) * GROUP)) | $item * GROUP
+                        : $next + $item * $lanes;
             LOCATE_R WORK
         }
         END_GROUP
@@ -125,6 +129,7 @@ def _source(
 
     loop = re.sub(r"\b(LOCATE|LONGEST|WORK)(?:_([KR]))?\b", expansion, loop)
     sizes = {"IDX": body.index_type, "ITEMS": items, "STRIP": _STRIP, "CHUNK": _CHUNK}
+    sizes["LARGEST"] = f"{body.index_type.upper()}_MAX"
     kernel = f"KERNEL {name}({', '.join(body.parameters() + parameters)}) {{{loop}\n}}\n"
     for word, size in sizes.items():  # not macros, since a user's preamble may have these names
         kernel = re.sub(rf"\b{word}\b", str(size), kernel)
@@ -165,6 +170,7 @@ def reduction_kernel(
     result: DType | None,
     by_columns: bool = False,
     is_scan: bool = False,
+    is_long: bool = False,
 ) -> Any:
     """With a `result`, a whole total is stored as that. A scan stores each running one instead."""
 
@@ -189,6 +195,7 @@ def reduction_kernel(
         loop = (
             _REDUCE_ON_GPU if cache.group > 1 else _COLUMNS_ON_CPU if by_columns else _ROWS_ON_CPU
         )
+        loop = loop.replace("IS_LONG", str(int(is_long)))
         items = 2 * body.items if body.items > 1 else 1
         return _source(
             body, f"{name}_of_{body.name()}", definitions, _REDUCTION_PARAMETERS, loop, sink, items
@@ -201,6 +208,7 @@ def reduction_kernel(
         result is not None and result.str,
         by_columns and cache.group == 1,
         is_scan,
+        is_long,
     )
     (kernel,) = cache.kernels(key, write).values()
     return kernel
@@ -261,7 +269,8 @@ def reduce(
     kept = body.kept
     while kept:
         by_columns, span = _plan(cache, body)
-        kernel = reduction_kernel(cache, body, name, monoid, result, by_columns)
+        is_long = cache.group > 1 and not by_columns and span == cache.group * _GPU_ITEMS
+        kernel = reduction_kernel(cache, body, name, monoid, result, by_columns, is_long=is_long)
         if span >= body.reduced:
             launch_reduction(cache, kernel, body, out, span, by_columns, queue)
             return

@@ -190,8 +190,15 @@ INLINE T philox_T(T index, T key, T draw, T *high) {
 }
 
 INLINE T random_bits_T(T index, T key, T draw) {
+    /* Elements 256 apart share a block, since one work-item of a GPU computes both. */
     T high;
-    return philox_T(index, key, draw, &high);
+    const T low = philox_T(index & ~(T)256, key, draw, &high);
+    return index & 256 ? high : low;
+}
+
+INLINE uint random_word_T(T index, T key, T draw) {
+    const T bits = random_bits_T(index & ~(T)512, key, draw);
+    return index & 512 ? bits >> 32 : bits;
 }
 
 INLINE T random_below_T(T index, T key, T draw, T count) {

@@ -1,5 +1,8 @@
 /* One pass of a stable radix sort, over 8 bits. Each work-group has a `share` of consecutive keys.
  *
+ * `sort_count` fills a table with each group's count of each digit. `sort_offsets` makes running
+ * totals of each digit's counts, and puts its total after the table. `sort_scatter` moves the keys.
+ *
  * KEY holds a key's bits, and KIND is 'u', 'i' or 'f'. A value is UNITS of UNIT, or with 0 absent.
  */
 
@@ -27,6 +30,7 @@ INLINE void move_value(global const UNIT *from, long source, global UNIT *to, lo
 #define SCATTER_PARAMETERS                                                                    \
     global const KEY *restrict keys, global KEY *restrict sorted, global const UNIT *values, \
     global UNIT *sorted_values, global const ulong *table, long n, long share, int shift
+#define DIGIT_TOTAL(digit, groups) table[DIGITS * (groups) + (digit)]
 
 #if GROUP == 1
 
@@ -37,9 +41,22 @@ KERNEL sort_count(global const KEY *keys, global ulong *table, long n, long shar
     for (int digit = 0; digit < DIGITS; digit++) table[TABLE(digit)] = counts[digit];
 }
 
+KERNEL sort_offsets(global ulong *table, int groups) {
+    ulong sum = 0;
+    for (int i = get_group_id(0) * groups, stop = i + groups; i < stop; i++) {
+        const ulong count = table[i];
+        table[i] = sum;
+        sum += count;
+    }
+    DIGIT_TOTAL(get_group_id(0), groups) = sum;
+}
+
 KERNEL sort_scatter(SCATTER_PARAMETERS) {
-    ulong places[DIGITS];
-    for (int digit = 0; digit < DIGITS; digit++) places[digit] = table[TABLE(digit)];
+    ulong places[DIGITS], lower = 0;
+    for (int digit = 0; digit < DIGITS; digit++) {
+        places[digit] = lower + table[TABLE(digit)];
+        lower += DIGIT_TOTAL(digit, get_num_groups(0));
+    }
     for (long i = SHARE_START, stop = SHARE_STOP; i < stop; i++) {
         const ulong place = places[digit_of(keys[i], shift)]++;
         sorted[place] = keys[i];
@@ -50,8 +67,11 @@ KERNEL sort_scatter(SCATTER_PARAMETERS) {
 #else
 #define TILE (GROUP * ITEMS)
 #define EACH_ITEM _Pragma("unroll") for (int k = 0; k < ITEMS; k++)
-#define EACH_ROW _Pragma("unroll") for (int row = 0; row < 8; row++)
-#define COUNTER(index) counters[(index) + (index) / 32]
+#define WARP (GROUP < 32 ? GROUP : 32)
+#define WARPS (GROUP / WARP)
+/* Each work-item looks after a few consecutive digits. */
+#define SPAN (DIGITS / GROUP)
+#define EACH_DIGIT _Pragma("unroll") for (int d = 0, digit = id * SPAN; d < SPAN; d++, digit++)
 
 KERNEL sort_count(global const KEY *keys, global ulong *table, long n, long share, int shift) {
     local uint counts[DIGITS];
@@ -69,78 +89,107 @@ KERNEL sort_count(global const KEY *keys, global ulong *table, long n, long shar
     for (int digit = id; digit < DIGITS; digit += GROUP) table[TABLE(digit)] = counts[digit];
 }
 
-/* Sorts a tile by 4 bits. Each work-item counts its own keys in a column of 8 words of two 16-bit
- * counters, and one scan of all the words gives every key its place. */
-INLINE void split(local KEY *tile, local ushort *origins, local uint *counters, local uint *room,
-                  int shift, bool is_first) {
-    const int id = get_local_id(0);
-    KEY own[ITEMS];
-    uint places[ITEMS], words[8], sum = 0, total;
-    EACH_ROW COUNTER(row * GROUP + id) = 0;
-    EACH_ITEM {
-        own[k] = tile[id * ITEMS + k];
-        const uint digit = (uint)(rank_of(own[k]) >> shift), half_shift = (digit & 8) * 2;
-        const uint word = COUNTER(digit % 8 * GROUP + id);
-        COUNTER(digit % 8 * GROUP + id) = word + (1 << half_shift);
-        places[k] = word >> half_shift & 0xffff;
-        if (UNITS) places[k] |= (uint)(is_first ? id * ITEMS + k : origins[id * ITEMS + k]) << 16;
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
-    EACH_ROW {
-        words[row] = sum;
-        sum += COUNTER(id * 8 + row);
-    }
+KERNEL sort_offsets(global ulong *table, int groups) {
+    local ulong room[SCAN_ROOM];
+    const int each = (groups + GROUP - 1) / GROUP, start = get_local_id(0) * each;
+    const int stop = min(start + each, groups);
+    global ulong *row = table + get_group_id(0) * groups;
+    ulong sum = 0, total;
+    for (int i = start; i < stop; i++) sum += row[i];
     sum = group_scan(sum, room, &total);
-    EACH_ROW COUNTER(id * 8 + row) = words[row] + sum + (total << 16);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    EACH_ITEM {
-        const uint digit = (uint)(rank_of(own[k]) >> shift);
-        const uint place = (places[k] + (COUNTER(digit % 8 * GROUP + id) >> (digit & 8) * 2)) & 0xffff;
-        tile[place] = own[k];
-        if (UNITS) origins[place] = (places[k] >> 16);
+    for (int i = start; i < stop; i++) {
+        const ulong count = row[i];
+        row[i] = sum;
+        sum += count;
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
+    if (get_local_id(0) == 0) DIGIT_TOTAL(get_group_id(0), groups) = total;
+}
+
+/* Counts one key for each work-item of a warp, and gives how many with its digit came before it.
+ * `masks` is for the portable form, which finds it all zero and leaves it so. */
+INLINE uint count_in_warp(uint digit, local ushort *counts, local uint *masks) {
+    const uint lane = get_local_id(0) % WARP;
+#if HAS_PTX
+    uint peers = ~0u;
+#pragma unroll
+    for (int bit = 1; bit < DIGITS; bit *= 2)
+        asm volatile("{ .reg .pred p; .reg .b32 votes; setp.ne.u32 p, %1, 0;"
+                     "vote.sync.ballot.b32 votes, p, 0xffffffff; @!p not.b32 votes, votes;"
+                     "and.b32 %0, %0, votes; }" : "+r"(peers) : "r"(digit & bit));
+#define WARP_BARRIER asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
+#else
+#define WARP_BARRIER barrier(CLK_LOCAL_MEM_FENCE)
+    atomic_or(&masks[digit], 1u << lane);
+    WARP_BARRIER;
+    const uint peers = masks[digit];
+#endif
+    const uint before = counts[digit] + popcount(peers & ((1u << lane) - 1));
+    WARP_BARRIER;
+    if (peers >> lane == 1) {
+        counts[digit] = before + 1;
+        if (!HAS_PTX) masks[digit] = 0;
+    }
+    WARP_BARRIER;
+    return before;
 }
 
 /* Tiles are sorted in local memory first, so that neighbours write to neighbouring places. */
 KERNEL sort_scatter(SCATTER_PARAMETERS) {
-    local KEY tile[TILE];
-    local ushort origins[UNITS ? TILE : 1], firsts[DIGITS], ends[DIGITS];
-    local uint counters[8 * GROUP + GROUP / 4], room[SCAN_ROOM];
-    local ulong places[DIGITS];
-    const int id = get_local_id(0);
-    for (int digit = id; digit < DIGITS; digit += GROUP) places[digit] = table[TABLE(digit)];
+    local union { KEY keys[TILE]; uint masks[WARPS * DIGITS]; } tile;
+    local ushort origins[UNITS ? TILE : 1], counts[WARPS][DIGITS];
+    local ulong room[SCAN_ROOM], shifts[DIGITS]; /* from a place in the tile to one in `sorted` */
+    const int id = get_local_id(0), warp = id / WARP, first = warp * WARP * ITEMS + id % WARP;
+    ulong places[SPAN], sum = 0, total;
+    EACH_DIGIT {
+        places[d] = sum + table[TABLE(digit)];
+        sum += DIGIT_TOTAL(digit, get_num_groups(0));
+    }
+    sum = group_scan(sum, room, &total);
+    EACH_DIGIT places[d] += sum;
 
     for (long start = SHARE_START, stop = SHARE_STOP; start < stop; start += TILE) {
         const int length = min(stop - start, (long)TILE);
         KEY own[ITEMS];
-        EACH_ITEM own[k] = id + k * GROUP < length ? keys[start + id + k * GROUP] : LAST_KEY;
-        EACH_ITEM tile[id + k * GROUP] = own[k];
-        for (int digit = id; digit < DIGITS; digit += GROUP) firsts[digit] = ends[digit] = 0;
-        barrier(CLK_LOCAL_MEM_FENCE);
-        split(tile, origins, counters, room, shift, true);
-        split(tile, origins, counters, room, shift + 4, false);
-
-        EACH_ITEM {
-            const int j = id + k * GROUP;
-            own[k] = tile[j];
-            const uint digit = digit_of(own[k], shift), previous = digit_of(tile[max(j - 1, 0)], shift);
-            if (digit != previous) firsts[digit] = ends[previous] = j;
-            if (j == TILE - 1) ends[digit] = TILE;
+        uint ranks[ITEMS];
+        EACH_ITEM own[k] = first + k * WARP < length ? keys[start + first + k * WARP] : LAST_KEY;
+        for (int i = id; i < WARPS * DIGITS; i += GROUP) {
+            counts[i / DIGITS][i % DIGITS] = 0;
+            if (!HAS_PTX) tile.masks[i] = 0;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-        for (int digit = id; digit < DIGITS; digit += GROUP) places[digit] -= firsts[digit];
+        EACH_ITEM {
+            const uint digit = digit_of(own[k], shift);
+            ranks[k] = count_in_warp(digit, counts[warp], tile.masks + warp * DIGITS) << 8 | digit;
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+
+        uint lower = 0; /* the keys of the tile with a lower digit, or in an earlier warp */
+        EACH_DIGIT for (int w = 0; w < WARPS; w++) lower += counts[w][digit];
+        lower = group_scan(lower, room, &total);
+        EACH_DIGIT {
+            shifts[digit] = places[d] - lower;
+            for (int w = 0; w < WARPS; w++) {
+                const uint count = counts[w][digit];
+                counts[w][digit] = lower;
+                lower += count, places[d] += count;
+            }
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        EACH_ITEM {
+            const uint place = counts[warp][ranks[k] % DIGITS] + ranks[k] / DIGITS;
+            tile.keys[place] = own[k];
+            if (UNITS) origins[place] = first + k * WARP;
+        }
         barrier(CLK_LOCAL_MEM_FENCE);
         EACH_ITEM {
             const int j = id + k * GROUP;
             if (j < length) {
-                const ulong place = places[digit_of(own[k], shift)] + j;
-                sorted[place] = own[k];
+                const ulong place = shifts[digit_of(tile.keys[j], shift)] + j;
+                sorted[place] = tile.keys[j];
                 if (UNITS) move_value(values, start + origins[j], sorted_values, place);
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-        for (int digit = id; digit < DIGITS; digit += GROUP) places[digit] += ends[digit];
     }
 }
 
