@@ -689,16 +689,26 @@ def deliver(result: Array, out: Any) -> Any:
 
 
 def record(
-    device: ArrayDevice, op: Typed, args: tuple[Node, ...], shape: Shape | None = None
+    device: ArrayDevice,
+    op: Typed,
+    args: tuple[Node, ...],
+    shape: Shape | None = None,
+    depth: int = 1,
 ) -> Array:
-    """The array for an operation. Without a `shape`, that of the operands broadcast together."""
+    """The array for an operation. Without a `shape`, that of the operands broadcast together.
+
+    `depth` is how many of the callers are known to be of this package. Looking at one is slow.
+    """
     if shape is None:
         shape = ()
         for arg in args:
             if (own := arg.shape) and own != shape:
                 shape = broadcast(shape, own) if shape else own
     # The site is the place in the user's code, with the way from there through this package.
-    caller: Any = sys._getframe(1).f_back
+    try:
+        caller: Any = sys._getframe(depth + 1)
+    except ValueError:  # a thread's or an exit's hook may be one of ours
+        caller = None
     site = 0
     while caller is not None:
         site = 31 * site + id(caller.f_code) + caller.f_lasti
@@ -736,7 +746,7 @@ def apply(name: str, x: Any, y: Any = _ABSENT) -> Array:
         x = x if type(x) is Array else _namespace().asarray(x)
         device, node = x._device, x._node
         op = device.operations.get((name, node.dtype)) or resolve(device, name, node.dtype)
-        return record(device, op, (node,), node.shape)
+        return record(device, op, (node,), node.shape, 2)
     is_left, is_right = type(x) is Array, type(y) is Array
     device = (
         x._device if is_left and not (is_right and y._device is not x._device) else device_of(x, y)
@@ -755,7 +765,7 @@ def apply(name: str, x: Any, y: Any = _ABSENT) -> Array:
         if op.dtype.kind != "b":
             raise
         return _compare_with_distant(name, x, y)
-    return record(device, op, (a, b))
+    return record(device, op, (a, b), a.shape if a.shape == b.shape or not b.shape else None, 2)
 
 
 def _power(op: Typed, base: Any, exponent: Any) -> Array | None:

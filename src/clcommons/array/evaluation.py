@@ -5,6 +5,7 @@ before anything writes to memory that it reads, or when it has grown too large.
 """
 
 import math
+import operator
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -32,6 +33,7 @@ _MEMBER_BITS = 509
 _SMALL = 4096  # elements, at which a launch costs more than any repeated arithmetic
 
 _site_bits: dict[int, int] = {}
+_evaluations = operator.attrgetter("evaluations")
 
 
 def copy_of(node: Node, dtype: Any = None, shape: Shape | None = None) -> Node:
@@ -99,9 +101,7 @@ class Evaluator:
             for arg in args:
                 self.compute(arg)
             size, cost, sites, members = 1, op.operation.cost, 0, own
-        node = Node(op, args, shape)
-        node.size, node.cost, node.members = size, cost, members
-        node.sites, node.scope = sites | bit, scopes.current()
+        node = Node(op, args, shape, size, cost, members, sites | bit, scopes.current())
         self.pending[node] = None
         try:
             for arg in args:
@@ -240,6 +240,8 @@ class Evaluator:
         """
         while True:
             graph = graph_of(root)
+            if not any(map(_evaluations, graph.operations)):
+                return graph
             tops = [
                 root,
                 *(arg for node in graph.operations if not node.evaluations for arg in node.args),

@@ -13,14 +13,14 @@ import numpy as np
 
 from clcommons.array import elementwise
 from clcommons.array.array_object import Array, deliver, device_of, node_of, record
-from clcommons.array.creation import asarray
+from clcommons.array.creation import asarray, positions
 from clcommons.array.device import ArrayDevice, chosen_device
 from clcommons.array.indexing import gather_along
 from clcommons.array.promotion import constant
 from clcommons.array.shapes import Shape, broadcast, normalize_axis_index, to_shape
 from clcommons.array.sorting import argsort
 from clcommons.codegen import operations
-from clcommons.codegen.expression import Node, index, typed
+from clcommons.codegen.expression import Node, typed
 from clcommons.conversion import DType
 
 __all__ = ["Generator", "default_rng"]
@@ -71,16 +71,17 @@ class Generator:
         has_array = any(type(x) is Array for x in operands)
         return device_of(*operands) if has_array else chosen_device(self._device)
 
-    def _draw(self, shape: Shape) -> tuple[Node, ...]:
+    def _draw(self, device: ArrayDevice, shape: Shape) -> tuple[Node, ...]:
         """The operands of new numbers: each element's index, the key and the number of the draw."""
-        return index(shape), constant(self._key, _UINT64), constant(next(self._draws), _UINT64)
+        key, draw = constant(self._key, _UINT64), constant(next(self._draws), _UINT64)
+        return node_of(positions(device, shape)), key, draw
 
     def _bits(self, device: ArrayDevice, shape: Shape) -> Array:
-        return _record(device, operations.RANDOM_BITS, _UINT64, *self._draw(shape))
+        return _record(device, operations.RANDOM_BITS, _UINT64, *self._draw(device, shape))
 
     def _fraction(self, device: ArrayDevice, shape: Shape, dtype: DType) -> Array:
         operation = operations.RANDOM_FLOAT if dtype == np.float32 else operations.RANDOM_DOUBLE
-        return _record(device, operation, dtype, *self._draw(shape))
+        return _record(device, operation, dtype, *self._draw(device, shape))
 
     def _request(
         self, size: Any, dtype: Any, out: Array | None
@@ -99,7 +100,7 @@ class Generator:
     def _normal(self, device: ArrayDevice, shape: Shape, dtype: DType) -> Array:
         """Box and Muller's transform."""
         if dtype == np.float32:
-            draw = self._draw(shape)
+            draw = self._draw(device, shape)
             positive = _record(device, operations.RANDOM_POSITIVE, dtype, *draw)
             angle = _record(device, operations.RANDOM_ANGLE, dtype, *draw)
         else:
@@ -163,7 +164,7 @@ class Generator:
             asarray(np.asarray(x % 2**64, _UINT64), device=device) for x in (first, stop - first)
         )
         below = _record(
-            device, operations.RANDOM_BELOW, _UINT64, *self._draw(shape), node_of(count)
+            device, operations.RANDOM_BELOW, _UINT64, *self._draw(device, shape), node_of(count)
         )
         return (below + start).astype(dtype)
 

@@ -64,11 +64,28 @@ class Node:
     strides: Shape
     value: Any
 
-    def __init__(self, op: Typed, args: tuple["Node", ...], shape: Shape) -> None:
-        self.op, self.args, self.shape, self.dtype = op, args, shape, op.dtype
+    def __init__(
+        self,
+        op: Typed,
+        args: tuple["Node", ...],
+        shape: Shape,
+        size: int = 0,
+        cost: int = 0,
+        members: int = 0,
+        sites: int = 0,
+        scope: Any = None,
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.shape = shape
+        self.dtype = op.dtype
+        self.size = size
+        self.cost = cost
+        self.members = members
+        self.sites = sites
+        self.scope = scope  # that was current when it was written
         self.buffer: Any = None
-        self.scope: Any = None  # that was current when it was written
-        self.size = self.members = self.cost = self.sites = self.evaluations = 0
+        self.evaluations = 0
         self.is_operand = False
 
     def become_stored(self, buffer: Buffer) -> None:
@@ -146,17 +163,17 @@ class Graph:
         self.inputs: list[Node] = []
         self.operations: list[Node] = []
 
-    def add(self, node: Node) -> int:
-        number = self.numbers.get(node)
-        if number is None:
-            if args := node.args:
-                self.structure.append((node.op, *map(self.add, args)))
-                self.operations.append(node)
-            else:
-                self.structure.append((node.op,))
-                self.inputs.append(node)
-            number = self.numbers[node] = len(self.numbers)
-        return number
+    def add(self, node: Node) -> None:
+        numbers = self.numbers
+        if node not in numbers:
+            entry: tuple[Any, ...] = (node.op,)
+            for arg in node.args:
+                if arg not in numbers:
+                    self.add(arg)
+                entry += (numbers[arg],)
+            (self.operations if node.args else self.inputs).append(node)
+            self.structure.append(entry)
+            numbers[node] = len(numbers)
 
 
 def graph_of(*roots: Node) -> Graph:

@@ -1,9 +1,11 @@
 """What generated kernels need to know of a context, and those that have been built in it."""
 
+import dataclasses
 import importlib.resources
+import itertools
+import math
 import re
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -46,10 +48,12 @@ class Source(NamedTuple):
     is_exact: bool = False
 
 
-class _Entry(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class _Entry:
     kernels: dict[str, Any]
     lender: Handle[Any]  # whose release ends the kernels
     key: object  # under which the context keeps the program
+    last_use: float = math.inf
 
 
 class KernelCache:
@@ -64,7 +68,8 @@ class KernelCache:
         exact = FPConfig.CORRECTLY_ROUNDED_DIVIDE_SQRT
         can_be_exact = all(exact in device.single_fp_config for device in devices)
         self._exact_options = "-w" + " -cl-fp32-correctly-rounded-divide-sqrt" * can_be_exact
-        self._programs: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._programs: dict[Hashable, _Entry] = {}
+        self._uses = itertools.count()
         self._lock = threading.RLock()
 
     @staticmethod
@@ -76,17 +81,18 @@ class KernelCache:
 
     def kernels(self, key: Hashable, write: Callable[[], Source]) -> dict[str, Any]:
         """The kernels by name of the program for `key`, which has all that its text depends on."""
-        try:
-            self._programs.move_to_end(key)
-            return self._programs[key].kernels
-        except KeyError:
-            pass
+        entry = self._programs.get(key) or self._add(key, write)  # a key is slow to hash
+        entry.last_use = next(self._uses)
+        return entry.kernels
+
+    def _add(self, key: Hashable, write: Callable[[], Source]) -> _Entry:
         with self._lock:
-            if key not in self._programs:
-                self._programs[key] = self._build(write())
-            while len(self._programs) > MAX_PROGRAMS:
-                self._discard(self._programs.popitem(last=False)[1])
-            return self._programs[key].kernels
+            programs = self._programs
+            if key not in programs:
+                programs[key] = self._build(write())
+            while len(programs) > MAX_PROGRAMS:
+                self._discard(programs.pop(min(programs, key=lambda old: programs[old].last_use)))
+            return programs[key]
 
     def _build(self, source: Source) -> _Entry:
         context, text = self.context, source.text

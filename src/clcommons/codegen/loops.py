@@ -4,6 +4,7 @@ A CPU's work-item loops over strips of a chunk, and a GPU's work-group takes a t
 waits for another, and the order of work is fixed, so every run gives the same bits.
 """
 
+import functools
 import re
 from typing import Any
 
@@ -256,6 +257,11 @@ def _plan(cache: KernelCache, body: Body) -> tuple[bool, int]:
     return True, reduced if reduced < 2 * span else span
 
 
+@functools.lru_cache(256)
+def _of_totals(monoid: Monoid) -> Monoid:
+    return monoid._replace(entry="$value")
+
+
 def reduce(
     cache: KernelCache,
     body: Body,
@@ -282,4 +288,4 @@ def reduce(
             "totals", "", ("global const void *restrict $below",), value, [totals], kept, parts
         )
         body.kept_run = kept
-        monoid = monoid._replace(entry="$value")
+        monoid = _of_totals(monoid)
