@@ -16,7 +16,7 @@ _DIGITS, _DIGIT_BITS = 256, 8
 _MAX_SHARE = 1 << 30  # a work-group counts in 32 bits
 
 
-def _source(key: DType, value_size: int, items: int, has_ptx: bool) -> Source:
+def _source(key: DType, value_size: int, items: int) -> Source:
     bits = np.dtype(f"u{key.itemsize}")
     infinity = np.array(np.inf, key).view(bits) if key.kind == "f" else 0
     kind = key.kind.replace("b", "u")
@@ -24,7 +24,6 @@ def _source(key: DType, value_size: int, items: int, has_ptx: bool) -> Source:
     return Source(
         f"#define ITEMS {items}\n#define KEY {dtypes.c_name(bits)}\n#define KIND '{kind}'\n"
         f"#define INFINITY_BITS {infinity}UL\n#define UNIT {unit}\n#define UNITS {count}\n"
-        f"#define HAS_PTX {has_ptx:d}\n"
         "#define ACC ulong\n#define NEUTRAL 0\n#define combine(a, b) ((a) + (b))\n"
         f"{kernel_file('group.cl')}{kernel_file('sort.cl')}"
     )
@@ -71,10 +70,9 @@ def sort(keys: Buffer, values: Buffer | None = None, *, queue: Queue | None = No
     with Temporaries(keys, queue) as temporaries:
         cache, group = temporaries.cache, temporaries.cache.group
         items = 1 << 16 if group == 1 else 12 if key.itemsize <= 4 else 7
-        has_ptx = not cache.context.quirks.lacks_inline_ptx
-        write = functools.partial(_source, key, value_size, items, has_ptx)
+        write = functools.partial(_source, key, value_size, items)
         kernels, tile = cache.kernels(("sort", key, value_size), write), group * items
-        wanted = cache.compute_units * (4 if group == 1 else 16)
+        wanted = cache.compute_units * (4 if group == 1 else 8)
         wanted = max(wanted, count // _MAX_SHARE + 1)
         share = -(-count // (tile * wanted)) * tile
         groups = -(-count // share)

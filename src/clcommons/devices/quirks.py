@@ -29,7 +29,6 @@ class Quirks(NamedTuple):
     cannot_link_printf: bool
     cannot_run_long_names: bool
     cannot_build_long_names: bool
-    lacks_inline_ptx: bool  # only NVIDIA's compiler takes it
     has_slow_loops: bool  # so even as a CPU it needs the kernels that are written for a GPU
     overflows_stack: bool  # in the work-groups that it picks for large private arrays
 
@@ -67,7 +66,6 @@ def quirks_of(device: Device) -> Quirks:
         cannot_link_printf=is_nvidia,
         cannot_run_long_names=is_pocl,
         cannot_build_long_names=is_nvidia,
-        lacks_inline_ptx=not is_nvidia,
         has_slow_loops=platform == "rusticl",
         overflows_stack=is_pocl and is_cpu,
     )

@@ -67,6 +67,7 @@ KERNEL sort_scatter(SCATTER_PARAMETERS) {
 #else
 #define TILE (GROUP * ITEMS)
 #define EACH_ITEM _Pragma("unroll") for (int k = 0; k < ITEMS; k++)
+/* A warp here is just as many work-items as a word has bits. They need not run in step. */
 #define WARP (GROUP < 32 ? GROUP : 32)
 #define WARPS (GROUP / WARP)
 /* Each work-item looks after a few consecutive digits. */
@@ -106,30 +107,15 @@ KERNEL sort_offsets(global ulong *table, int groups) {
 }
 
 /* Counts one key for each work-item of a warp, and gives how many with its digit came before it.
- * `masks` is for the portable form, which finds it all zero and leaves it so. */
+ * It finds `masks` all zero and leaves it so. NVIDIA's own votes in place of this were no faster. */
 INLINE uint count_in_warp(uint digit, local ushort *counts, local uint *masks) {
     const uint lane = get_local_id(0) % WARP;
-#if HAS_PTX
-    uint peers = ~0u;
-#pragma unroll
-    for (int bit = 1; bit < DIGITS; bit *= 2)
-        asm volatile("{ .reg .pred p; .reg .b32 votes; setp.ne.u32 p, %1, 0;"
-                     "vote.sync.ballot.b32 votes, p, 0xffffffff; @!p not.b32 votes, votes;"
-                     "and.b32 %0, %0, votes; }" : "+r"(peers) : "r"(digit & bit));
-#define WARP_BARRIER asm volatile("bar.warp.sync 0xffffffff;" ::: "memory")
-#else
-#define WARP_BARRIER barrier(CLK_LOCAL_MEM_FENCE)
     atomic_or(&masks[digit], 1u << lane);
-    WARP_BARRIER;
-    const uint peers = masks[digit];
-#endif
-    const uint before = counts[digit] + popcount(peers & ((1u << lane) - 1));
-    WARP_BARRIER;
-    if (peers >> lane == 1) {
-        counts[digit] = before + 1;
-        if (!HAS_PTX) masks[digit] = 0;
-    }
-    WARP_BARRIER;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    const uint peers = masks[digit], before = counts[digit] + popcount(peers & ((1u << lane) - 1));
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (peers >> lane == 1) counts[digit] = before + 1, masks[digit] = 0;
+    barrier(CLK_LOCAL_MEM_FENCE);
     return before;
 }
 
@@ -154,7 +140,7 @@ KERNEL sort_scatter(SCATTER_PARAMETERS) {
         EACH_ITEM own[k] = first + k * WARP < length ? keys[start + first + k * WARP] : LAST_KEY;
         for (int i = id; i < WARPS * DIGITS; i += GROUP) {
             counts[i / DIGITS][i % DIGITS] = 0;
-            if (!HAS_PTX) tile.masks[i] = 0;
+            tile.masks[i] = 0;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         EACH_ITEM {
