@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+CC = os.environ.get("CC", "cc")
 
 
 @functools.cache
@@ -57,10 +58,8 @@ def compile_layer(target):
         "".join(wrapper(*command, build["parameter_names"](command[2])) for command in commands)
     )
     includes = [f"-I{path}" for path in (ROOT / "include", folder, headers)]
-    source, compiler = ROOT / "tests/layer.c", os.environ.get("CC", "cc")
-    subprocess.run(
-        [compiler, "-shared", "-fPIC", "-w", *includes, source, "-o", target], check=True
-    )
+    source = ROOT / "tests/layer.c"
+    subprocess.run([CC, "-shared", "-fPIC", "-w", *includes, source, "-o", target], check=True)
     return target
 
 

@@ -65,6 +65,10 @@ def require(condition, capability):
         pytest.skip(f"the device lacks {capability}")
 
 
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it is about Linux's loaders")
+on_posix = pytest.mark.skipif(os.name != "posix", reason="Windows has no such thing")
+
+
 def require_concurrency():
     require(not is_simulator(), "threads of its own: it runs kernels in the caller's")
 

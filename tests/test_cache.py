@@ -4,7 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import ints, output_of, require
+from support import ints, on_posix, output_of, require
 
 import clcommons as cl
 from clcommons.programs.build import cache, compiler
@@ -75,9 +75,9 @@ def test_a_build_on_pocl_asks_for_no_binaries(monkeypatch):
         lambda path: path.write_bytes(b""),
         lambda path: path.write_bytes(path.read_bytes()[:-1]),
         lambda path: path.write_bytes(path.read_bytes().replace(b"short", b"ulong") + b"\0"),
-        lambda path: path.chmod(0o666),
+        pytest.param(lambda path: path.chmod(0o666), marks=on_posix),
         lambda path: (path.unlink(), path.mkdir()),
-        lambda path: (path.unlink(), os.mkfifo(path)),
+        pytest.param(lambda path: (path.unlink(), os.mkfifo(path)), marks=on_posix),
     ],
 )
 def test_damage_is_a_miss(folder, compilations, damage):

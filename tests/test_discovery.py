@@ -7,7 +7,8 @@ import types
 
 import numpy as np
 import pytest
-from support import KERNELS, has, ints, output_of, require
+from build_layer import CC
+from support import KERNELS, has, ints, on_linux, output_of, require
 
 import clcommons as cl
 from clcommons.devices import discovery
@@ -85,13 +86,14 @@ def test_raw_calls_without_a_driver_fail_cleanly():
     assert output_of(script, CLCOMMONS_DRIVER="/nowhere") == "refused"
 
 
+@on_linux
 def test_the_cpu_extra_is_the_fallback_and_loads_nothing_from_the_current_folder(tmp_path):
     hidden = {"CLCOMMONS_DRIVER": None, "CLCOMMONS_DEVICE": None, "OCL_ICD_FILENAMES": None}
     (tmp_path / "plant.c").write_text(
         "#include <stdlib.h>\n__attribute__((constructor)) static void run(void) { abort(); }"
     )
     for name in ("libz.so.1", "libdl.so.2", "librt.so.1", "libgcc_s.so.1", "libstdc++.so.6"):
-        subprocess.run(["cc", "-shared", "-fPIC", "plant.c", "-o", name], cwd=tmp_path, check=True)
+        subprocess.run([CC, "-shared", "-fPIC", "plant.c", "-o", name], cwd=tmp_path, check=True)
     (tmp_path / "vendors").mkdir()
     message = output_of(REPORT, cwd=tmp_path, OCL_ICD_VENDORS=tmp_path / "vendors", **hidden)
     try:
@@ -216,9 +218,10 @@ int clGetDeviceIDs() { return -1; }
 """
 
 
+@on_linux
 def test_a_loader_without_devices_hides_nothing_and_changes_no_variable(tmp_path):
     (tmp_path / "loader.c").write_text(EMPTY_LOADER)
-    subprocess.run(["cc", "-shared", "-fPIC", "loader.c", "-o", "l.so"], cwd=tmp_path, check=True)
+    subprocess.run([CC, "-shared", "-fPIC", "loader.c", "-o", "l.so"], cwd=tmp_path, check=True)
     script = f"""
         cl.raw.loader.SYSTEM_LOADER = {str(tmp_path / "l.so")!r}
         cl.raw.loader.load()

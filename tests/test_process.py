@@ -2,7 +2,15 @@
 
 import numpy as np
 import pytest
-from support import ROOT, is_simulator, output_of, require_concurrency, run_python, run_script
+from support import (
+    ROOT,
+    is_simulator,
+    on_posix,
+    output_of,
+    require_concurrency,
+    run_python,
+    run_script,
+)
 
 SET_UP = """
         queue = cl.set_default()
@@ -12,6 +20,7 @@ SET_UP = """
 """
 
 
+@on_posix
 def test_a_forked_child_is_told_to_spawn_and_releases_nothing():
     script = """
         import warnings
@@ -35,6 +44,7 @@ def test_a_forked_child_is_told_to_spawn_and_releases_nothing():
     assert output_of(SET_UP + script) == "True " * 9 + "0 2"
 
 
+@on_posix
 def test_a_child_forked_during_a_kernel_exits_with_its_own_status():
     script = """
         import warnings
@@ -51,6 +61,7 @@ def test_a_child_forked_during_a_kernel_exits_with_its_own_status():
     assert output_of(SET_UP + script).split() == ["child", "3", "2"]
 
 
+@on_posix
 def test_a_child_forked_before_the_first_use_works():
     script = """
         if not (child := os.fork()):
@@ -114,7 +125,7 @@ def test_an_error_or_ctrl_c_ends_the_wait_at_exit(ending, status, words):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         program["slow_set"](1, x, 4, 1, rounds(90))
         cl.Buffer(1 << 24).enqueue_read()
-        timer = threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT])
+        timer = threading.Timer(0.5, signal.raise_signal, [signal.SIGINT])
         {ending}
     """
     done = run_script(SET_UP + script, timeout=40)
@@ -122,6 +133,7 @@ def test_an_error_or_ctrl_c_ends_the_wait_at_exit(ending, status, words):
     assert words in done.stderr
 
 
+@on_posix
 def test_a_sigint_handler_from_c_survives():
     script = """
         import faulthandler, tempfile
@@ -193,7 +205,7 @@ def test_ctrl_c_ends_every_wait_and_leaves_things_usable(cause):
             event = x.enqueue_fill(5, wait_for=gate)
         for wait in [{", ".join(f"lambda: {wait}" for wait in WAITS)}]:
             try:
-                threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+                threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
                 wait()
             except KeyboardInterrupt:
                 print(event.status > 0, end=" ")
