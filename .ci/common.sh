@@ -29,15 +29,19 @@ pip_install_for() {
         scikit-learn setuptools ${more_packages:-}
 }
 
+# Replaces the second folder with the files of the first that git does not ignore.
+copy_files() {
+    rm -rf "$2"
+    mkdir "$2"
+    (cd "$1" && git ls-files -z --cached --others --exclude-standard | xargs -0 cp --parents -t "$2")
+}
+
 # Puts the package into $site, with the extension built by $CC under the name that is given.
 cross_compile() {
     local name=$1 flags
     shift
     flags=$("$work/venv/bin/python" build_ffi.py "$work/_native.c")
-    rm -rf "$site/clcommons"
-    mkdir "$site/clcommons"
-    git -C src/clcommons ls-files -z --cached --others --exclude-standard |
-        (cd src/clcommons && xargs -0 cp --parents -t "$site/clcommons")
+    copy_files src/clcommons "$site/clcommons"
     $CC -shared -fPIC -O2 "$work/_native.c" $flags "$@" -o "$site/clcommons/$name"
     CPATH=$(echo "$work"/venv/lib/*/site-packages/nvidia/*/include)
     export CPATH CLCOMMONS_TEST_LAYER=$work/layer.so
