@@ -24,9 +24,11 @@ pytestmark = pytest.mark.usefixtures("queue")
 
 @pytest.fixture(params=["loops", "groups"])
 def strategy(request, queue, device, monkeypatch):
-    """Small groups make for several levels of tiles at lengths that a simulator can run."""
+    """On a CPU, small groups make for several levels of tiles."""
     require(request.param == "groups" or cl.DeviceType.CPU in device.type, "a CPU, for its loops")
-    group = 1 if request.param == "loops" else 256 if kernel_cache.group_size(device) == 256 else 32
+    own = kernel_cache.group_size(device)
+    require(request.param == "groups" or own == 1 or is_simulator(), "quick loops")
+    group = 1 if request.param == "loops" else own if own > 1 else 32
     monkeypatch.setattr(kernel_cache, "group_size", lambda device: group)
     queue.context_cache.clear()
     yield

@@ -52,13 +52,13 @@ def test_a_gpu_comes_first(monkeypatch):
 
 def test_the_environment_chooses_the_device(monkeypatch):
     for index, platform in enumerate(cl.platforms()):
-        first = cl.devices(platform=platform)[0]
-        for wish in (f"{index}:0", first.name[1:].upper(), platform.name.lower()):
-            monkeypatch.setenv("CLCOMMONS_DEVICE", wish)
-            assert cl.best_device().platform == platform
+        for first in cl.devices(platform=platform)[:1]:
+            for wish in (f"{index}:0", first.name[1:].upper(), platform.name.lower()):
+                monkeypatch.setenv("CLCOMMONS_DEVICE", wish)
+                assert cl.best_device().platform == platform
     for wish in ("9:9", "abacus"):
         monkeypatch.setenv("CLCOMMONS_DEVICE", wish)
-        with pytest.raises(cl.NoDeviceError, match=f"CLCOMMONS_DEVICE={wish}. There are:\n  0:0"):
+        with pytest.raises(cl.NoDeviceError, match=f"CLCOMMONS_DEVICE={wish}. There are:\n  .:0"):
             cl.best_device()
 
 

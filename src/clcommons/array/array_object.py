@@ -1,8 +1,7 @@
-"""`Array`, and recording an elementwise operation on arrays."""
+"""`Array`: a node of an expression, and the operators that record further ones."""
 
 import functools
 import math
-import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Self, final
@@ -11,8 +10,9 @@ import numpy as np
 
 from clcommons.array.device import ArrayDevice, chosen_device
 from clcommons.array.evaluation import copy_of
+from clcommons.array.methods import NumPyMethods, namespace
 from clcommons.array.promotion import WEAK_TYPES, constant, resolve
-from clcommons.array.shapes import Axes, Shape, broadcast
+from clcommons.array.shapes import Shape, broadcast
 from clcommons.codegen.expression import Node, ReadOnlyNode, Typed, dense_strides, stored
 from clcommons.codegen.operations import COPY
 from clcommons.conversion import Array as HostArray
@@ -45,11 +45,6 @@ _RELEASED: Any = _Released()
 _ABSENT = object()
 
 
-def _namespace() -> Any:
-    """The standard's functions, most of which are built on this class."""
-    return sys.modules[__package__]
-
-
 def _defers_to(other: object) -> bool:
     """Whether an operand's own class should get the chance to handle an operator."""
     is_data = isinstance(other, list | tuple | range | int | float | complex) or hasattr(
@@ -76,53 +71,8 @@ def _operators(name: str) -> tuple[Callable[["Array", Any], "Array"], ...]:
     return _operator(name), _operator(name, True), in_place
 
 
-def _function(name: str) -> Callable[..., Any]:
-    """A method that is the function of that name, with the array as its first argument."""
-
-    def method(self: "Array", *arguments: Any, **named: Any) -> Any:
-        return getattr(_namespace(), name)(self, *arguments, **named)
-
-    return method
-
-
-def _reduction(name: str, takes_dtype: bool = False) -> Callable[..., "Array"]:
-    """A method with NumPy's signature."""
-
-    def with_dtype(
-        self: "Array", axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False
-    ) -> Any:
-        return deliver(
-            getattr(_namespace(), name)(self, axis=axis, dtype=dtype, keepdims=keepdims), out
-        )
-
-    def without(self: "Array", axis: Axes = None, out: Any = None, keepdims: bool = False) -> Any:
-        return deliver(getattr(_namespace(), name)(self, axis=axis, keepdims=keepdims), out)
-
-    return with_dtype if takes_dtype else without
-
-
-def _spread(name: str) -> Callable[..., Any]:
-    """`var` or `std` as a method with NumPy's signature."""
-
-    def method(
-        self: "Array",
-        axis: Axes = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: float = 0,
-        keepdims: bool = False,
-    ) -> Any:
-        function = getattr(_namespace(), name)
-        return deliver(
-            function(self._as(dtype), axis=axis, correction=ddof, keepdims=keepdims), out
-        )
-
-    method.__doc__ = f"`{name}`, with NumPy's signature."
-    return method
-
-
 @final
-class Array(KernelArgument):
+class Array(NumPyMethods, KernelArgument):
     """An array of the Python array API standard, in a device's memory.
 
     It comes from a function such as `asarray` or `zeros`. It has NumPy's operators, indexing and
@@ -187,15 +137,6 @@ class Array(KernelArgument):
         """Where it lives, to pass as `device=`."""
         return self._device
 
-    @property
-    def T(self) -> "Array":
-        """A view with the axes reversed."""
-        return self.transpose()
-
-    mT = property(_function("matrix_transpose"), doc="A view with the last two axes swapped.")
-    real = property(_function("real"), doc="A view of the real parts.")
-    imag = property(_function("imag"), doc="A view of the imaginary parts.")
-
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("subtract")
     __mul__, __rmul__, __imul__ = _operators("multiply")
@@ -212,12 +153,15 @@ class Array(KernelArgument):
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
 
+    def _update(self, result: "Array") -> "Array":
+        return update(self, result)
+
     def __matmul__(self, other: Any) -> "Array":
-        product: Array = _namespace().matmul(self, other)
+        product: Array = namespace().matmul(self, other)
         return product
 
     def __rmatmul__(self, other: Any) -> "Array":
-        product: Array = _namespace().matmul(other, self)
+        product: Array = namespace().matmul(other, self)
         return product
 
     def __imatmul__(self, other: Any) -> "Array":
@@ -240,11 +184,11 @@ class Array(KernelArgument):
 
     def __getitem__(self, key: Any, /) -> "Array":
         """A view for slices, and a copy for a full integer index, a mask or integer arrays."""
-        selected: Array = _namespace().indexing.get_item(self, key)
+        selected: Array = namespace().indexing.get_item(self, key)
         return selected
 
     def __setitem__(self, key: Any, value: Any, /) -> None:
-        _namespace().indexing.set_item(self, key, value)
+        namespace().indexing.set_item(self, key, value)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -259,71 +203,6 @@ class Array(KernelArgument):
     def __contains__(self, value: Any) -> bool:
         return bool((self == value).any())
 
-    sum, prod = _reduction("sum", True), _reduction("prod", True)
-    min, max = _reduction("min"), _reduction("max")
-    argmin, argmax = _reduction("argmin"), _reduction("argmax")
-    all, any = _reduction("all"), _reduction("any")
-    conj = conjugate = _function("conj")
-    nonzero = _function("nonzero")
-
-    def mean(
-        self, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False
-    ) -> Any:
-        """`mean`, with NumPy's signature."""
-        return deliver(_namespace().mean(self._as(dtype), axis=axis, keepdims=keepdims), out)
-
-    var, std = _spread("var"), _spread("std")
-
-    def cumsum(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
-        """`cumulative_sum`, by default of the flattened array."""
-        return deliver(_namespace().cumulative_sum(self._along(axis), axis=axis, dtype=dtype), out)
-
-    def cumprod(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
-        """`cumulative_prod`, by default of the flattened array."""
-        return deliver(_namespace().cumulative_prod(self._along(axis), axis=axis, dtype=dtype), out)
-
-    def argsort(self, axis: int | None = -1, kind: str | None = None) -> Any:
-        """`argsort`, which is always stable."""
-        return _namespace().argsort(self._along(axis), axis=axis or 0)
-
-    def sort(self, axis: int = -1, kind: str | None = None) -> None:
-        """Sort in place."""
-        self[...] = _namespace().sort(self, axis=axis)
-
-    def take(self, indices: Any, axis: int | None = None, out: Any = None) -> Any:
-        """`take`, by default from the flattened array."""
-        return deliver(_namespace().take(self._along(axis), indices, axis=axis), out)
-
-    def repeat(self, repeats: Any, axis: int | None = None) -> Any:
-        """`repeat`, with NumPy's signature."""
-        return _namespace().repeat(self, repeats, axis=axis)
-
-    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
-        """`clip`, with NumPy's signature."""
-        return deliver(_namespace().clip(self, min, max), out)
-
-    def round(self, decimals: int = 0, out: Any = None) -> Any:
-        """`round`, to a number of decimal places."""
-        scale, xp = 10.0 ** abs(decimals), _namespace()
-        if decimals < 0:
-            return deliver((xp.round(self / scale) * scale).astype(self.dtype), out)
-        is_scaled = decimals and self.dtype.kind in "fc"
-        return deliver(xp.round(self * scale) / scale if is_scaled else xp.round(self), out)
-
-    def dot(self, other: Any, out: Any = None) -> Any:
-        """NumPy's `dot`."""
-        other = _namespace().asarray(other, device=self._device)
-        if not (self.ndim and other.ndim):
-            return deliver(self * other, out)
-        return deliver(
-            _namespace().tensordot(self, other, axes=([-1], [-1 - (other.ndim > 1)])), out
-        )
-
-    def astype(self, dtype: Any, *, copy: bool = True) -> "Array":
-        """The values as another dtype."""
-        converted: Array = _namespace().astype(self, dtype, copy=copy)
-        return converted
-
     def view(self, dtype: Any = None) -> "Array":
         """The same memory, as another dtype. One of another size changes the last axis."""
         node = stored_node(self)
@@ -335,61 +214,6 @@ class Array(KernelArgument):
         if any(nbytes % new for nbytes in (node.offset * old, *model.strides)):
             raise ValueError(f"this view's elements are not aligned for {dtype}; copy it first")
         return view(self, model.shape, tuple(step // new for step in model.strides), dtype=dtype)
-
-    def _as(self, dtype: Any) -> "Array":
-        return self if dtype is None else self.astype(dtype, copy=False)
-
-    def _along(self, axis: int | None) -> "Array":
-        return self.ravel() if axis is None else self
-
-    def copy(self) -> "Array":
-        """A copy, in C order."""
-        return self.astype(self.dtype)
-
-    def __copy__(self) -> "Array":
-        return self.copy()
-
-    def __deepcopy__(self, memo: object) -> "Array":
-        return self.copy()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _namespace().asarray, (np.asarray(self),)
-
-    def fill(self, value: Any) -> None:
-        """Set every element."""
-        self[...] = value
-
-    def reshape(self, *shape: Any) -> "Array":
-        """`reshape`, with the lengths one by one or as a tuple."""
-        reshaped: Array = _namespace().reshape(self, shape[0] if len(shape) == 1 else shape)
-        return reshaped
-
-    def ravel(self) -> "Array":
-        """The elements along one axis: a view if that can be, and else a copy."""
-        return self.reshape(-1)
-
-    def flatten(self) -> "Array":
-        """A copy along one axis."""
-        return self.copy().reshape(-1)
-
-    def transpose(self, *axes: Any) -> "Array":
-        """`permute_dims`, which by default reverses the axes."""
-        order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None
-        view: Array = _namespace().permute_dims(
-            self, range(self.ndim)[::-1] if order is None else order
-        )
-        return view
-
-    def swapaxes(self, axis1: int, axis2: int) -> "Array":
-        """A view with two axes swapped."""
-        order = list(range(self.ndim))
-        order[axis1], order[axis2] = order[axis2], order[axis1]
-        return self.transpose(order)
-
-    def squeeze(self, axis: Axes = None) -> Any:
-        """`squeeze`, by default of all axes of length 1."""
-        ones = tuple(index for index, length in enumerate(self.shape) if length == 1)
-        return _namespace().squeeze(self, ones if axis is None else axis)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if copy is False:
@@ -405,80 +229,16 @@ class Array(KernelArgument):
         node = evaluator.compute(node if node.args or is_contiguous(node) else copy_of(node))
         return np.asarray(_buffer_of(node).read(), dtype)
 
-    def tolist(self) -> Any:
-        """The values as nested lists of Python's numbers."""
-        return self.__array__().tolist()
-
-    def item(self, *index: Any) -> Any:
-        """One element as a Python number: the only one, or the one at a flat or a full index."""
-        key: Any = index[0] if len(index) == 1 else index
-        chosen = self[key or ...] if isinstance(key, tuple) else self.ravel()[key]
-        if chosen.size != 1:
-            raise ValueError(
-                f"an array of shape {self.shape} is not one number; use any(), all() or an index"
-            )
-        return chosen.__array__().item()
-
-    def _number(self) -> Any:
-        if self.shape:
-            raise TypeError(
-                f"only a 0-d array converts to a number, and this has shape {self.shape}"
-            )
-        return self.__array__().item()
-
-    def __bool__(self) -> bool:
-        return bool(self.item())
-
-    def __int__(self) -> int:
-        return int(self._number())
-
-    def __float__(self) -> float:
-        return float(self._number())
-
-    def __complex__(self) -> complex:
-        return complex(self._number())
-
-    def __index__(self) -> int:
-        if self.dtype.kind not in "iu":
-            raise TypeError(f"only an array of integers can be an index, not one of {self.dtype}")
-        return operator.index(self._number())
-
-    def _summary(self) -> tuple[HostArray, dict[str, Any]]:
-        """Enough of the values to print, and NumPy's options that print them as the whole."""
-        options = np.get_printoptions()
-        if self.size <= options["threshold"]:
-            return self.__array__(), {}
-        edge, part = options["edgeitems"], self
-        for axis, length in enumerate(self.shape):
-            if length > 2 * edge + 1:  # one more is kept, which the ellipsis hides
-                part = part.take([*range(edge + 1), *range(length - edge, length)], axis)
-        return part.__array__(), {"threshold": 0}
-
-    def __repr__(self) -> str:
-        if self.released:
-            return "<Array released>"
-        values, options = self._summary()
-        text = np.array2string(values, separator=", ", prefix="Array(", **options)
-        shape = f"shape={self.shape}, " if options or (not self.size and self.ndim > 1) else ""
-        return f"Array({text}, {shape}dtype={self.dtype})"
-
-    def __str__(self) -> str:
-        values, options = self._summary()
-        return np.array2string(values, **options) if self.shape else str(values)
-
-    def __format__(self, specification: str) -> str:
-        return format(self.__array__(), specification) if specification else str(self)
-
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version is not None and api_version not in API_VERSIONS:
             raise ValueError(f"api_version must be one of {API_VERSIONS}, not {api_version!r}")
-        return _namespace()
+        return namespace()
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **named: Any) -> Any:
-        return _namespace().numpy_dispatch.call_ufunc(ufunc, method, inputs, named)
+        return namespace().numpy_dispatch.call_ufunc(ufunc, method, inputs, named)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, named: Any) -> Any:
-        return _namespace().numpy_dispatch.call_function(function, arguments, named)
+        return namespace().numpy_dispatch.call_function(function, arguments, named)
 
     def __dlpack__(
         self,
@@ -503,7 +263,7 @@ class Array(KernelArgument):
         """This array if it is on `device`, and else a copy there."""
         if stream is not None:
             raise ValueError("stream must be None; work goes to the current queue")
-        moved: Array = _namespace().asarray(self, device=chosen_device(device))
+        moved: Array = namespace().asarray(self, device=chosen_device(device))
         return moved
 
     @property
@@ -678,16 +438,6 @@ def update(target: Array, result: Array) -> Array:
     return target
 
 
-def deliver(result: Array, out: Any) -> Any:
-    """`result`, or `out` with its values."""
-    if out is None:
-        return result
-    if isinstance(out, Array):
-        return update(out, result.to_device(out.device))
-    np.copyto(out, result.__array__())
-    return out
-
-
 def record(
     device: ArrayDevice,
     op: Typed,
@@ -737,13 +487,13 @@ def as_operand(x: Any, device: ArrayDevice) -> Any:
     if isinstance(x, int | float | complex) and not isinstance(x, np.generic):
         return next(kind(x) for kind in (int, float, complex) if isinstance(x, kind))  # type: ignore[arg-type]
     dtype = device.narrowed(x.dtype) if isinstance(x, np.generic) else None
-    return _namespace().asarray(x, dtype=dtype, device=device)
+    return namespace().asarray(x, dtype=dtype, device=device)
 
 
 def apply(name: str, x: Any, y: Any = _ABSENT) -> Array:
     """Record NumPy's ufunc `name` of one or two operands. Small arrays spend their time here."""
     if y is _ABSENT:
-        x = x if type(x) is Array else _namespace().asarray(x)
+        x = x if type(x) is Array else namespace().asarray(x)
         device, node = x._device, x._node
         op = device.operations.get((name, node.dtype)) or resolve(device, name, node.dtype)
         return record(device, op, (node,), node.shape, 2)
@@ -784,5 +534,5 @@ def _compare_with_distant(name: str, left: Any, right: Any) -> Array:
     """Compare integers with a Python integer beyond their range. They all give the same answer."""
     array = left if type(left) is Array else right
     answer = getattr(np, name)(*[array.dtype.type(0) if x is array else x for x in (left, right)])
-    filled: Array = _namespace().full(array.shape, bool(answer), device=array.device)
+    filled: Array = namespace().full(array.shape, bool(answer), device=array.device)
     return filled

@@ -74,7 +74,7 @@ class Evaluator:
         self._recorded = 0
         self._loops: dict[Shape, tuple[int, int]] = {}  # a loop's first site, and when it was seen
         # Operands that only an expression keeps alive must not fill the device.
-        self._most_bytes = min(device.global_mem_size for device in context.devices.values()) // 8
+        self._most_bytes = context.memory // 8
         context.submit_expressions = self._compute_all
 
     def record(self, op: Typed, args: tuple[Node, ...], shape: Shape, site: int) -> Node:

@@ -32,7 +32,8 @@ def _counts(bins: Array, length: int) -> Array:
     places = (positions(bins.device, bins.shape) >> _RUN_BITS & sets - 1) * length + bins
     args = pointer(stored_node(counters), True), node_of(places)
     bins.device.evaluator.run(Node(typed(COUNT, _UINT32, _UINT32, INT64), args, bins.shape))
-    return counters.sum(0, INT64)
+    counts: Array = counters.sum(0, INT64)
+    return counts
 
 
 def _totals(bins: Array, weights: Array, length: int) -> Array:

@@ -19,8 +19,9 @@ from clcommons.array import (
     statistical,
     utility,
 )
-from clcommons.array.array_object import Array, apply, deliver, device_of, stored_node
+from clcommons.array.array_object import Array, apply, device_of, stored_node
 from clcommons.array.creation import asarray
+from clcommons.array.methods import deliver
 from clcommons.codegen.operations import UFUNCS
 from clcommons.objects.handle import state_of
 

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from clcommons.array import elementwise
-from clcommons.array.array_object import Array, deliver, device_of, node_of, record
+from clcommons.array.array_object import Array, device_of, node_of, record
 from clcommons.array.creation import asarray, positions
 from clcommons.array.device import ArrayDevice, chosen_device
 from clcommons.array.indexing import gather_along
+from clcommons.array.methods import deliver
 from clcommons.array.promotion import constant
 from clcommons.array.shapes import Shape, broadcast, normalize_axis_index, to_shape
 from clcommons.array.sorting import argsort

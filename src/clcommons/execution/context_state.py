@@ -55,7 +55,8 @@ class ContextState(Resource):
         # A GPU's callback comes late, and a CPU device needs the core that spinning would take.
         self.spin_seconds = 0.01 if is_discrete else 200e-6
 
-        memory = min(root.global_mem_size for root in roots)
+        # Rusticl reports no memory at all where it cannot read how much the host has.
+        self.memory = memory = max(min(root.global_mem_size for root in roots), self.max_allocation)
         self.pool = Pool(min(memory // 8, 4 * GIB if is_discrete else GIB))
         self.has_exact_sizes = self.quirks.checks_accesses  # a larger block would hide an overrun
         self.pinned_pool = Pool(GIB // 2)

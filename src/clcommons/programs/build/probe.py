@@ -52,13 +52,13 @@ enum clc_signed { clc_minus = -1 };
 #define CLC_IS(a, b) __builtin_types_compatible_p(a, b)
 #define CLC_IS_HALF(e) CLC_IS(__typeof__(e), half)
 #define CLC_VALUE(e) ((void)0, __builtin_choose_expr(CLC_IS_HALF(e), 0, e))
-#define CLC_ASK(type, path) { \\
-    type *clc_p = (type *)(size_t)clc_out; \\
-    CLC_TELL((*clc_p)path, __typeof__(CLC_VALUE((*clc_p)path))) }
-#define CLC_TELL(e, t) \\
+#define CLC_ASK(type, path, offset) { \\
+    type *clc_p; \\
+    CLC_TELL((*clc_p)path, __typeof__(CLC_VALUE((*clc_p)path)), offset) }
+#define CLC_TELL(e, t, offset) \\
     *clc_out++ = CLC_IS_HALF(e) ? CLC_HALF : CLC_CODE(t); \\
     *clc_out++ = sizeof(e); \\
-    *clc_out++ = (size_t)&e - (size_t)clc_p; \\
+    *clc_out++ = offset; \\
     *clc_out++ = __alignof__(e); \\
     *clc_out++ = CLC_IS(t, bool) ? 4 : __builtin_classify_type(CLC_VALUE(e)); \\
     *clc_out++ = __builtin_classify_type(CLC_VALUE(e)) == 5 && !CLC_IS(__typeof__(e), t); \\
@@ -82,6 +82,13 @@ def _preamble() -> str:
     return f"{text}#define CLC_CODE(t) ({code_of}){_MACROS}"
 
 
+def _line(name: str, path: str) -> str:
+    # Rusticl's compiler never ends if the offset is a difference of pointers.
+    items, _, member = path.partition(".")
+    offset = f"__builtin_offsetof(__typeof__((*clc_p){items}), {member})" if member else "0"
+    return f"CLC_ASK(__typeof__({name}), {path}, {offset})\n"
+
+
 def _run(
     context: ContextState, sources: Sequence[Source], questions: list[Question]
 ) -> dict[Question, Answer]:
@@ -89,7 +96,7 @@ def _run(
 
     If the compiler refuses some questions, they are removed from the list and nothing is answered.
     """
-    lines = "".join([f"CLC_ASK(__typeof__({name}), {path})\n" for name, path in questions])
+    lines = "".join([_line(*question) for question in questions])
     # The driver's names are from after preprocessing, so macros must not apply to them again.
     defined = set(re.findall(r"#\s*define\s+(\w+)", sources[0].all_text))
     clashing = sorted(defined.intersection(re.findall(r"\w+", _preamble() + lines)))
