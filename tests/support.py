@@ -69,6 +69,19 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it is about Linux
 on_posix = pytest.mark.skipif(os.name != "posix", reason="Windows has no such thing")
 
 
+def is_rusticl():
+    return cl.best_device().platform.name == "rusticl"
+
+
+def require_warnings():
+    require(not is_rusticl(), "a log for builds that succeed")
+
+
+def require_live_status():
+    require_concurrency()
+    require("llvmpipe" not in cl.best_device().name, "an event's status while its kernel runs")
+
+
 def require_concurrency():
     require(not is_simulator(), "threads of its own: it runs kernels in the caller's")
 

@@ -377,6 +377,15 @@ def test_a_scan_with_an_operator_of_one_s_own_in_segments(strategy, inclusive):
             assert filled.read().tolist() == expected
 
 
+@pytest.mark.parametrize("dtype", ["f4", "i4", "i8"])
+def test_sums_in_segments_that_span_tiles(strategy, dtype):
+    for length in (890, 1000, 2900):
+        places = np.arange(length)
+        with cl.wrap(np.ones(length, dtype)) as x, cl.wrap(places % 2000 == 0) as starts:
+            algorithms.scan(x, out=x, segments=starts)
+            assert np.array_equal(x.read(), places % 2000 + 1)
+
+
 def test_an_operand_of_another_length():
     parameters = "const uchar *x, const float table[]"
     look_up = algorithms.elementwise(f"{parameters}, float *y", "y[i] = table[x[i]]")

@@ -170,7 +170,7 @@ def test_counts_in_bins():
     data, weights = np.abs(sample(count, "i4")), sample(count)
     x = xp.asarray(data)
     assert_agrees(xp.bincount(x, minlength=12), np.bincount(data, minlength=12), 0)
-    assert np.array_equal(np.bincount(x, weights), np.bincount(data, weights))
+    assert np.bincount(x, weights).tolist() == np.bincount(data, weights).tolist()
     values = np.append(weights / 3, np.float32("nan"))
     for data, options in [
         (values[:-1], {"bins": 6}),

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from support import ROOT, careless, is_emulated, require, run_python
+from support import ROOT, careless, is_emulated, is_rusticl, require, run_python
 
 import clcommons as cl
 from clcommons import selftest
@@ -83,7 +83,7 @@ def test_build(capfd, tmp_path):
     path = tmp_path / "k.cl"
     path.write_text(careless() + "\nkernel void k(global int *x) {\n  *x = A + B;\n}\n")
     assert main(["build", str(path), "-DA=1 + 2", "-D", "B"]) == 0
-    assert f"{path}:1:72: warning:" in capfd.readouterr().err
+    assert f"{path}:1:72: warning:" in capfd.readouterr().err or is_rusticl()
     assert main(["build", str(path), "-DA=1"]) == 1
     assert f"{path}:3:12: error:" in capfd.readouterr().err
     path.write_text("int one(void) { return 1; }")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import has
 
 import clcommons as cl
 
@@ -21,6 +22,8 @@ def test_vectors():
 @settings(max_examples=6)
 @given(st.lists(st.tuples(TYPES, st.integers(1, 3)), min_size=2, max_size=6), st.booleans())
 def test_structs_lie_as_the_compiler_lays_them(queue, members, packed):
+    if not has("double_fp_config"):
+        members = [(name.replace("double", "long"), count) for name, count in members]
     fields = [(f"m{index}", *member) for index, member in enumerate(members)]
     inner = cl.dtypes.struct("inner", fields, packed=packed)
     outer = cl.dtypes.struct("outer", {"first": "char", "second": inner, "third": np.int16})

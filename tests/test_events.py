@@ -6,7 +6,15 @@ import threading
 
 import numpy as np
 import pytest
-from support import eventually, has, ints, require, require_concurrency, rounds, settle
+from support import (
+    eventually,
+    has,
+    ints,
+    require,
+    require_live_status,
+    rounds,
+    settle,
+)
 
 import clcommons as cl
 from clcommons.raw import ffi, lib
@@ -202,7 +210,7 @@ def test_events_order_two_queues(program):
 
 
 def test_a_running_command_times_out(program):
-    require_concurrency()
+    require_live_status()
     with ints([0]) as x, program["slow_set"].enqueue(1, x, 1, 3, rounds(0.3)) as event:
         with pytest.raises(TimeoutError):
             event.wait(0.001)

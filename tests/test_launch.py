@@ -2,13 +2,14 @@
 
 import functools
 import gc
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import has, ints, is_simulator, require, settle
+from support import has, ints, is_rusticl, is_simulator, require, settle
 
 import clcommons as cl
 from clcommons.programs.launch.state import KernelState
@@ -63,8 +64,9 @@ kernel void fixed(global int *out) { out[get_global_id(0)] = get_local_size(0); 
 
 
 @pytest.fixture(scope="module")
-def kernels(shared_context):
-    with cl.Program(SOURCE, context=shared_context) as program:
+def kernels(shared_context, device):
+    source = SOURCE if device.double_fp_config else re.sub(".*double.*", "", SOURCE)
+    with cl.Program(source, context=shared_context) as program:
         yield {name: program[name] for name in program}
 
 
@@ -97,6 +99,7 @@ NUMBERS = (
 @pytest.mark.parametrize("name", SCALARS)
 @given(value=NUMBERS)
 def test_numbers_convert_by_the_signature(kernels, name, value):
+    require(f"put_{name}" in kernels, "doubles")
     kernel, dtype = kernels[f"put_{name}"], getattr(cl.dtypes, name)
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
@@ -206,7 +209,11 @@ def test_structs_by_value_and_by_pointer(kernels):
     for spelling in (record, record.reshape(1), record[()]):
         assert put(kernels["put_outer"], OUTER, spelling) == record
     tight = cl.dtypes.from_bytes(cl.dtypes.to_bytes([1, -2, 0.5], TIGHT), TIGHT)[0]
-    assert put(kernels["put_packed_char_int_float"], TIGHT, tight).tolist() == (1, -2, 0.5)
+    if is_rusticl():
+        with pytest.raises(cl.UnsupportedError, match="pass a pointer to it"):
+            put(kernels["put_packed_char_int_float"], TIGHT, tight)
+    else:
+        assert put(kernels["put_packed_char_int_float"], TIGHT, tight).tolist() == (1, -2, 0.5)
     assert put(kernels["put_pair"], "i4,f4", np.array((1, 2), "i4,f4")).tolist() == (1, 2)
     with pytest.raises(TypeError, match="a NumPy record"):
         put(kernels["put_pair"], "i4,f4", (1, 2))
@@ -599,11 +606,17 @@ def test_records_are_checked_whole(members):
 def test_a_required_group_beyond_the_limit_is_left_to_the_driver(queue, device, monkeypatch, capfd):
     """ROCm reports 256 as its largest group, and runs a required one of 1,024."""
     most = device.max_work_group_size
-    source = "kernel __attribute__((reqd_work_group_size({}, {}, 1))) void k(global int *x) {{}}"
-    with cl.Buffer(1, np.int32) as x:
-        with pytest.raises((ValueError, cl.BuildError)), cl.Program(source.format(most, 2)) as vast:
-            vast["k"]((most, 2), x)
-        capfd.readouterr()  # Oclgrind prints its refusal
+    source = """kernel __attribute__((reqd_work_group_size({}, {}, 1))) void k(global int *x) {{
+        atomic_inc(x); }}"""
+    with ints([0]) as x:
+        try:
+            cl.Program(source.format(most, 2))["k"]((most, 2), x)
+        except (ValueError, cl.BuildError):
+            capfd.readouterr()  # Oclgrind prints its refusal
+            assert x.read() == [0]
+        else:
+            assert x.read() == [2 * most]
         monkeypatch.setitem(vars(device), "max_work_group_size", 4)
-        with cl.Program(source.format(16, 1)) as program, program["k"].enqueue(16, x) as event:
-            event.wait()
+        x.fill(0)
+        cl.Program(source.format(16, 1))["k"](16, x)
+        assert x.read() == [16]

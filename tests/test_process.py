@@ -8,6 +8,7 @@ from support import (
     on_posix,
     output_of,
     require_concurrency,
+    require_live_status,
     run_python,
     run_script,
 )
@@ -194,7 +195,7 @@ WAITS = ["queue.finish()", "event.wait()", "x.read()", "big.read()", "big.write(
 @pytest.mark.parametrize("cause", ["kernel", "user event"])
 def test_ctrl_c_ends_every_wait_and_leaves_things_usable(cause):
     if cause == "kernel":
-        require_concurrency()
+        require_live_status()
     script = f"""
         signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
         big, data = cl.Buffer(1 << 23), np.ones(1 << 23, "u1")

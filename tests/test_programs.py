@@ -7,7 +7,7 @@ import struct
 
 import numpy as np
 import pytest
-from support import KERNELS, careless, has, ints, require, settle
+from support import KERNELS, careless, has, ints, is_rusticl, require, require_warnings, settle
 
 import clcommons as cl
 from clcommons.programs.build.private_memory import private_bytes
@@ -184,6 +184,7 @@ def test_an_error_shows_the_file_the_line_and_the_device(tmp_path, device):
 
 
 def test_warnings_go_through_warnings_from_the_cache_too():
+    require_warnings()
     source = f"#define VALUE 1\n{careless()}\n{GIVE}"
     for _ in range(2):
         with pytest.warns(cl.CompilerWarning, match="<source>:2:.*discards") as caught:
@@ -195,6 +196,7 @@ def test_warnings_go_through_warnings_from_the_cache_too():
 
 @pytest.mark.parametrize("as_on_nvidia", [False, True])
 def test_the_options_for_warnings_hold_for_one_build(monkeypatch, as_on_nvidia):
+    require_warnings()
     if as_on_nvidia:
         state = cl.current_context()._resource
         monkeypatch.setattr(state, "quirks", state.quirks._replace(has_sticky_warning_options=True))
@@ -256,7 +258,12 @@ def test_a_cached_program_rebuilds_from_its_source():
         assert given_by(cl.Program(GIVE, options="-DVALUE=5").build("-DVALUE=6")) == 6
 
 
+def require_linker():
+    require(not is_rusticl(), "a linker that takes the SPIR-V versions which its compiler mixes")
+
+
 def test_compiling_and_linking():
+    require_linker()
     user = """#include "twice.h"
         typedef short small;
         kernel void use(global int *x, small n) { *x = twice(n); }"""
@@ -274,6 +281,7 @@ def test_compiling_and_linking():
 
 
 def test_linking_printf_works_or_is_refused(device):
+    require_linker()
     source = """int twice(int);  /* printf */
         kernel void use(global int *x) { if (*x) SAY("%d", *x); *x = twice(21); }"""
     with cl.with_release() as own:

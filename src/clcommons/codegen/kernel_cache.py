@@ -23,7 +23,6 @@ _NARROWEST_GROUP = 16
 _PRELUDE = """#ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
-#define INLINE static inline __attribute__((always_inline))
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 """
 
@@ -101,8 +100,11 @@ class KernelCache:
                 "the device has no double precision; convert the data to float32"
             )
         exactness = "#pragma OPENCL FP_CONTRACT OFF\n" * source.is_exact
+        forced = "inline __attribute__((always_inline))"
+        inline = "" if context.quirks.miscompiles_forced_inlining else forced
+        macros = f"#define INLINE static {inline}\n#define GROUP {self.group}\n"
         with Program(
-            f"{_PRELUDE}{exactness}#define GROUP {self.group}\n{text}",
+            f"{_PRELUDE}{exactness}{macros}{text}",
             options=self._exact_options * source.is_exact,
             context=new_view(Context, context, context.lender),
         ) as built:

@@ -19,7 +19,9 @@ class Quirks(NamedTuple):
     needs_aligned_host_memory: bool
     checks_accesses: bool  # it reports those past the end of a buffer
     copies_first_layer_only: bool  # between a 1D image array and a buffer
+    scales_copy_offsets: bool  # by the size of a pixel, in a copy from an image to a buffer
     refuses_images_of_slices: bool
+    misreads_packed_arguments: bool
     hangs_after_early_queue_release: bool
     has_slow_binaries: bool  # asking for them compiles every kernel
     has_sticky_warning_options: bool  # -w and -Werror hold for every later build
@@ -29,6 +31,7 @@ class Quirks(NamedTuple):
     cannot_link_printf: bool
     cannot_run_long_names: bool
     cannot_build_long_names: bool
+    miscompiles_forced_inlining: bool  # of functions that return structs
     has_slow_loops: bool  # so even as a CPU it needs the kernels that are written for a GPU
     overflows_stack: bool  # in the work-groups that it picks for large private arrays
 
@@ -48,6 +51,7 @@ def quirks_of(device: Device) -> Quirks:
     is_pocl = platform == "Portable Computing Language"
     is_intel = platform == "Intel(R) OpenCL"
     is_nvidia = platform == "NVIDIA CUDA"
+    is_rusticl = platform == "rusticl"
     has_own_memory = is_discrete(device) or not device.host_unified_memory
     return Quirks(
         is_discrete=is_discrete(device),
@@ -56,7 +60,9 @@ def quirks_of(device: Device) -> Quirks:
         needs_aligned_host_memory=not is_pocl,
         checks_accesses=platform == "Oclgrind",
         copies_first_layer_only=is_discrete(device),
+        scales_copy_offsets=is_rusticl,
         refuses_images_of_slices=is_pocl,
+        misreads_packed_arguments=is_rusticl,
         hangs_after_early_queue_release=is_intel,
         has_slow_binaries=is_pocl,
         has_sticky_warning_options=is_nvidia,
@@ -66,7 +72,8 @@ def quirks_of(device: Device) -> Quirks:
         cannot_link_printf=is_nvidia,
         cannot_run_long_names=is_pocl,
         cannot_build_long_names=is_nvidia,
-        has_slow_loops=platform == "rusticl",
+        miscompiles_forced_inlining=is_rusticl,
+        has_slow_loops=is_rusticl,
         overflows_stack=is_pocl and is_cpu,
     )
 

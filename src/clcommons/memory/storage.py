@@ -161,7 +161,7 @@ class Storage(ContextResource):
     def copy_steps(self, layout: Layout, source: Any, origin: Layout) -> list[Step] | None:
         """The steps of a copy to here, or `None` if it must go through a packed block."""
         if source.is_image:
-            if not layout.contiguous:
+            if not layout.contiguous or (layout.offset and self.context.quirks.scales_copy_offsets):
                 return None
             return list(source.linear_copy_steps(origin, self, layout.offset, False))
         if source.root[0] == self.root[0]:

@@ -82,7 +82,9 @@ def _check(
         check(status, function)
         return
     summary = _FAILURES[status].format(" ".join(flags) if source is None else source.options.text)
-    details = explain(log, source, "error") or log
+    # A log without a place in the source is often about an option, which it need not name.
+    given = f"\nThe options: {source.options.text}" if source and source.options.text else ""
+    details = explain(log, source, "error") or log + given
     raise BuildError(
         f"{summary} for {device_names(context)}\n{details}".strip(), status, function, log
     )

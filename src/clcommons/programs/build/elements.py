@@ -39,6 +39,16 @@ class Element(NamedTuple):
         """What an array is made of, through all its dimensions, or else this type itself."""
         return self.members[0][2].item if self.members and not self.members[0][0] else self
 
+    @property
+    def alignment(self) -> int:
+        """What its widest number would need, were it not packed."""
+        return max((m.alignment for *_, m in self.members), default=self.size if self.name else 1)
+
+    @property
+    def is_packed(self) -> bool:
+        is_off = any(m.is_packed or offset % m.alignment for _, offset, m in self.members)
+        return bool(is_off or self.size % self.alignment)
+
     def mismatch(self, dtype: DType) -> str | None:
         """Why memory of `dtype` would not read as the same numbers through this type, if so."""
         given = _element_of(dtype)

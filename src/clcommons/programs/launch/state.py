@@ -9,8 +9,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from clcommons.enums import CommandType
-from clcommons.errors import ReleasedError, error_for
+from clcommons.enums import AddressQualifier, CommandType
+from clcommons.errors import ReleasedError, UnsupportedError, error_for
 from clcommons.execution.commands import Step, Verified
 from clcommons.execution.context_state import ContextResource
 from clcommons.execution.modes import KEEPS
@@ -125,6 +125,13 @@ class KernelState(ContextResource):
         """This may compile, so call it held but without the lock."""
         self.parameters = self.parent.signatures[self.name]
         elements = self.parent.elements(self.parameters)
+        if self.context.quirks.misreads_packed_arguments:
+            for parameter, element in zip(self.parameters, elements, strict=True):
+                if element.is_packed and parameter.address_qualifier is AddressQualifier.PRIVATE:
+                    raise UnsupportedError(
+                        f"argument `{parameter}` of {self.name} is a packed struct, which Rusticl "
+                        "reads wrongly when it is passed by value; pass a pointer to it"
+                    )
         with self.lock:
             if self.rules is None:
                 if self._is_launcher_shared:
