@@ -73,6 +73,10 @@ def is_rusticl():
     return cl.best_device().platform.name == "rusticl"
 
 
+def require_dtype(dtype):
+    require(np.dtype(dtype).char not in "dD" or has("double_fp_config"), "doubles")
+
+
 def require_warnings():
     require(not is_rusticl(), "a log for builds that succeed")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support import ints, is_simulator, require, require_concurrency, settle
+from support import ints, is_simulator, require, require_concurrency, require_dtype, settle
 
 import clcommons as cl
 from clcommons import algorithms
@@ -113,6 +113,7 @@ def test_elementwise_counts_elements_as_the_kernel_does():
 @given(SEEDS, lengths(), PLACES)
 @example(0, 0, "whole")
 def test_sum_and_dot(strategy, dtype, seed, length, place):
+    require_dtype(dtype)
     length = min(length, 3000) if dtype == "f2" else length
     x, y = sample(seed, length, dtype), sample(seed + 1, length, dtype)
     with placed(x, place) as on_x, placed(y) as on_y:
@@ -177,6 +178,7 @@ def test_reductions_of_one_s_own(strategy):
 @given(SEEDS, lengths(), PLACES)
 @example(0, 0, "whole")
 def test_scan(strategy, op, dtype, seed, length, place):
+    require_dtype(dtype)
     x = sample(seed, length, dtype, specials=op == "min")
     accumulate = {"add": np.cumsum, "multiply": np.cumprod}.get(op) or getattr(
         np, f"{op}imum"

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import is_simulator, output_of, require, require_concurrency
+from support import is_simulator, output_of, require, require_concurrency, require_dtype
 
 import clcommons as cl
 import clcommons.array as xp
@@ -104,8 +104,8 @@ def test_arithmetic_has_numpy_s_bits(device):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_a_function_of_one_element_does_not_depend_on_its_neighbours(device, dtype):
-    require(dtype == "f4" or device.double_fp_config, "double precision")
+def test_a_function_of_one_element_does_not_depend_on_its_neighbours(dtype):
+    require_dtype(dtype)
     edges = [0, 1, -1, 2, np.inf, -np.inf, np.nan, 1e30, -1e9, 1e-5, -3e-18]
     a, b = RANDOM.choice(np.append(edges, RANDOM.uniform(-1, 1, 30)), (2, 600)).astype(dtype)
     x, y = xp.asarray(a), xp.asarray(b)

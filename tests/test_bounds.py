@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from support import is_simulator, output_of, require, run_script
+from support import is_simulator, output_of, require, require_dtype, run_script
 
 import clcommons as cl
 import clcommons.array as xp
@@ -50,8 +50,8 @@ def test_one_element_at_either_end(checked_bounds, kernels, length):
 @pytest.mark.parametrize(
     "name", ["int8", "uint8", "int16", "uint32", "int64", "float16", "float32", "float64", "c8"]
 )
-def test_arithmetic_shows_in_every_dtype(checked_bounds, device, name):
-    require(name != "float64" or device.double_fp_config, "doubles")
+def test_arithmetic_shows_in_every_dtype(checked_bounds, name):
+    require_dtype(name)
     kind = cl.dtypes.c_name(np.dtype(name))
     change = "vstore_half(vload_half(5, x) {}, 5, x)" if kind == "half" else "x[5] = x[5] {}"
     others = ", ".join(f"global const char *other{n}" for n in range(5))
