@@ -115,7 +115,7 @@ if TYPE_CHECKING:
     from clcommons import algorithms as algorithms
     from clcommons import array as array
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "SVM",
