@@ -13,7 +13,7 @@ from clcommons.array.evaluation import copy_of
 from clcommons.array.methods import NumPyMethods, namespace
 from clcommons.array.promotion import WEAK_TYPES, constant, resolve
 from clcommons.array.shapes import Shape, broadcast
-from clcommons.codegen.expression import Node, ReadOnlyNode, Typed, dense_strides, stored
+from clcommons.codegen.expression import SCALAR, Node, ReadOnlyNode, Typed, dense_strides, stored
 from clcommons.codegen.operations import COPY
 from clcommons.conversion import Array as HostArray
 from clcommons.conversion import DType
@@ -218,14 +218,17 @@ class Array(NumPyMethods, KernelArgument):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if copy is False:
             raise ValueError("device memory becomes a NumPy array by a copy, or through mmap()")
-        node, evaluator = self._node, self._device.evaluator
-        args = node.args
-        is_copy = args and node.op.operation is COPY and args[0].buffer is not None
-        if is_copy and (args[0].shape, args[0].dtype) == (node.shape, node.dtype):
-            # A copy, such as one element, needs no kernel unless its source is written meanwhile.
-            values = new_array(self._device, args[0]).__array__(dtype)
-            if node.args is args:
-                return values
+        node = self._node
+        if (args := node.args) and node.op.operation is COPY and args[0].dtype == node.dtype:
+            # One element of an array, or a number, needs no kernel.
+            (source,) = args
+            if source.op.operation is SCALAR and node.dtype.kind != "c":
+                return np.asarray(np.full(node.shape, source.value, node.dtype), dtype)
+            if source.buffer is not None and source.shape == node.shape:
+                values = new_array(self._device, source).__array__(dtype)
+                if node.args is args:  # so the source has not been written meanwhile
+                    return values
+        evaluator = self._device.evaluator
         node = evaluator.compute(node if node.args or is_contiguous(node) else copy_of(node))
         return np.asarray(_buffer_of(node).read(), dtype)
 

@@ -1,5 +1,6 @@
 """Indexing by NumPy's rules, for reading and for assignment, and the standard's two `take`s."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from clcommons.array.shapes import Shape, broadcast, normalize_axis_index
 from clcommons.codegen.expression import stored
 
 _ALL = slice(None)
+_PLAIN = {int, type(None), type(Ellipsis)}  # no value of these equals a key of another meaning
 
 
 class _Choice(NamedTuple):
@@ -87,8 +89,17 @@ def _in_range(x: Array, indices: Any, axis: int) -> Array:
 
 
 def _select(x: Array, key: Any) -> _Selection:
-    parts = [_as_part(part) for part in (key if isinstance(key, tuple) else (key,))]
-    node, used, ellipses, has_arrays = stored_node(x), 0, 0, False
+    node, parts = stored_node(x), key if isinstance(key, tuple) else (key,)
+    for part in parts:
+        kinds = map(type, (part.start, part.stop, part.step) if type(part) is slice else (part,))
+        if not _PLAIN.issuperset(kinds):
+            return _selection(node.shape, node.strides, tuple(map(_as_part, parts)), x)
+    return _plain_selection(node.shape, node.strides, parts)
+
+
+def _selection(lengths: Shape, steps: Shape, parts: tuple[Any, ...], x: Any = None) -> _Selection:
+    """Of an array with these lengths and strides. Only index arrays need `x` itself."""
+    used, ellipses, has_arrays = 0, 0, False
     for part in parts:
         if part is Ellipsis:
             ellipses += 1
@@ -98,36 +109,34 @@ def _select(x: Array, key: Any) -> _Selection:
             used, has_arrays = used + (part.ndim if _is_mask(part) else 1), True
     if ellipses > 1:
         raise IndexError("an index can only have a single ellipsis ('...')")
-    if (spare := len(node.shape) - used) < 0:
-        raise IndexError(f"too many indices for an array of shape {node.shape}: {used} were given")
+    if (spare := len(lengths) - used) < 0:
+        raise IndexError(f"too many indices for an array of shape {lengths}: {used} were given")
     shape: list[int] = []
     strides: list[int] = []
     choices, places, axis, offset = [], [], 0, 0
     for number, part in enumerate(parts if ellipses else [*parts, Ellipsis]):
         if type(part) is slice:
-            chosen = range(node.shape[axis])[part]
+            chosen = range(lengths[axis])[part]
             shape.append(len(chosen))
-            strides.append(node.strides[axis] * (chosen.step if len(chosen) > 1 else 1))
-            offset += chosen.start * node.strides[axis] if chosen else 0
+            strides.append(steps[axis] * (chosen.step if len(chosen) > 1 else 1))
+            offset += chosen.start * steps[axis] if chosen else 0
             axis += 1
         elif part is None:
             shape.append(1)
             strides.append(0)
         elif part is Ellipsis:
-            shape += node.shape[axis : axis + spare]
-            strides += node.strides[axis : axis + spare]
+            shape += lengths[axis : axis + spare]
+            strides += steps[axis : axis + spare]
             axis += spare
         else:
             places.append((number, len(shape)))
             if type(part) is int:
-                _check_index(part, axis, node.shape[axis])
-                offset += part % node.shape[axis] * node.strides[axis]
+                _check_index(part, axis, lengths[axis])
+                offset += part % lengths[axis] * steps[axis]
             elif _is_mask(part):
                 choices += _choices_of_mask(x, part, axis)
             else:
-                choices.append(
-                    _Choice(_in_range(x, part, axis), node.shape[axis], node.strides[axis])
-                )
+                choices.append(_Choice(_in_range(x, part, axis), lengths[axis], steps[axis]))
             axis += part.ndim if _is_mask(part) else 1
     # Index arrays that stand apart in the key put their axes first.
     is_together = has_arrays and places[-1][0] - places[0][0] == len(places) - 1
@@ -140,6 +149,9 @@ def _select(x: Array, key: Any) -> _Selection:
         places[0][1] if is_together else 0,
         is_element,
     )
+
+
+_plain_selection = functools.lru_cache(1024)(_selection)  # since loops repeat their slices
 
 
 def _check_mask(x: Array, mask: Any, axis: int) -> None:
