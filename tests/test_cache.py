@@ -44,6 +44,11 @@ def is_left_to_the_driver():
 def test_a_hit_compiles_nothing_and_keeps_the_signature(folder, compilations):
     assert (result(), len(compilations)) == (3, 2)  # the program, and the question about `small`
     assert (result(), len(compilations)) == (3, 2 + is_left_to_the_driver())
+
+
+@on_posix
+def test_only_its_owner_may_use_the_cache(folder):
+    result()
     assert folder.stat().st_mode & 0o777 == 0o700
     assert {entry.stat().st_mode & 0o777 for entry in folder.iterdir()} == {0o600}
 

@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import re
 import subprocess
 import types
 
@@ -65,13 +66,13 @@ def test_the_environment_chooses_the_device(monkeypatch):
 def test_a_broken_driver_is_explained(tmp_path):
     (tmp_path / "text.so").write_text("not a library")
     for path, reason in [
-        (tmp_path / "missing.so", "No such file"),
-        (tmp_path / "text.so", "too short"),
-        ("libm.so.6", "not an OpenCL library"),
+        (tmp_path / "missing.so", "No such file|Could not find|no such file"),
+        (tmp_path / "text.so", "too short|WinError 193|mach-o"),
+        (np._core._multiarray_umath.__file__, "not an OpenCL library"),
     ]:
         message = output_of(REPORT, CLCOMMONS_DRIVER=path)
         assert f"CLCOMMONS_DRIVER={path}" in message
-        assert reason in message
+        assert re.search(reason, message)
         assert "pocl-opencl-icd" in message
 
 

@@ -24,11 +24,13 @@ def test_histogram(tmp_path, device, size):
     assert output.endswith("live objects: {}\n")
 
 
-@pytest.mark.parametrize(("name", "reason"), [("gone", "No such file"), ("", "Is a directory")])
-def test_histogram_of_what_cannot_be_read(tmp_path, name, reason):
+@pytest.mark.parametrize("name", ["gone", ""])
+def test_histogram_of_what_cannot_be_read(tmp_path, name):
+    with pytest.raises(OSError) as reason:
+        (tmp_path / name).read_bytes()
     done = run_python(ROOT / "examples/histogram.py", tmp_path / name)
     assert done.returncode == 1
-    assert done.stderr.startswith(f"cannot read {tmp_path / name}: {reason}")
+    assert done.stderr.startswith(f"cannot read {tmp_path / name}: {reason.value.strerror}")
 
 
 def test_blur(tmp_path):

@@ -4,7 +4,7 @@ import gc
 
 import numpy as np
 import pytest
-from support import KERNELS, ints, rounds, settle
+from support import KERNELS, ints, is_simulator, require, rounds, settle
 
 import clcommons as cl
 from clcommons.execution.queue_state import QueueState
@@ -17,6 +17,7 @@ def pool(cl_queue):
 
 
 def test_blocks_are_reused_within_their_size_class(pool):
+    require(not is_simulator(), "size classes, which would hide overruns from it")
     with cl.Buffer(1000) as first:
         pass
     assert pool.statistics()[:2] == (1000, 1)

@@ -13,6 +13,7 @@ from support import (
     run_script,
 )
 
+WINDOWS_CTRL_C = 0xC000013A
 SET_UP = """
         queue = cl.set_default()
         program, x = cl.Program(KERNELS), ints([1] * 4)
@@ -130,7 +131,7 @@ def test_an_error_or_ctrl_c_ends_the_wait_at_exit(ending, status, words):
         {ending}
     """
     done = run_script(SET_UP + script, timeout=40)
-    assert done.returncode in (status, 128 - status), done.stderr
+    assert done.returncode in ({1: [1], 130: [130, -2, WINDOWS_CTRL_C]})[status], done.stderr
     assert words in done.stderr
 
 

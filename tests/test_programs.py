@@ -108,7 +108,8 @@ def test_bad_defines(defines):
     ],
 )
 def test_files_as_users_save_them(tmp_path, save):
-    folder, shared = tmp_path / "my kernels", tmp_path / 'odd "folder" -DVALUE=0'
+    quote = "'" if os.name == "nt" else '"'
+    folder, shared = tmp_path / "my kernels", tmp_path / f"odd {quote}földer{quote} -DVALUE=0"
     folder.mkdir()
     shared.mkdir()
     (shared / "base.h").write_bytes(save("// é\n#define BASE \\\n 40\n"))

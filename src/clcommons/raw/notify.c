@@ -1,5 +1,5 @@
 /* Hands drivers' callbacks to Python threads, and waits for events in slices that end on time. */
-#include <CL/clcommons.h>
+#include <CL/clcommons_core.h>
 #include <CL/clcommons_threads.h>
 #include <signal.h>
 #include <stdio.h>
@@ -108,14 +108,13 @@ cl_int clc_sleep(uintptr_t event, int first_time, double seconds) {
     return clc_spin(event, rang ? 50e-6 : 0);
 }
 
+static int exit_status;
+static void leave(void) { fflush(NULL), _Exit(exit_status); }
 #ifdef __GLIBC__
-static void leave(int status, void *instead_of_zero) {
-    fflush(NULL);
-    _Exit(status ? status : (int)(intptr_t)instead_of_zero);
-}
-void clc_exit_without_drivers(int status) { on_exit(leave, (void *)(intptr_t)status); }
-#else
-void clc_exit_without_drivers(int status) {} /* elsewhere a handler is not told the status */
+static void leave_with(int status, void *unused) { exit_status = status ? status : exit_status, leave(); }
+void clc_exit_without_drivers(int status) { exit_status = status, on_exit(leave_with, NULL); }
+#else /* elsewhere a handler is not told the status, so only one of our own can be used */
+void clc_exit_without_drivers(int status) { if ((exit_status = status)) Py_AtExit(leave); }
 #endif
 
 #ifdef _WIN32

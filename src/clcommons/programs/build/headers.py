@@ -98,8 +98,21 @@ def hidden_by(folder: str, texts: Mapping[str, str], folders: Sequence[str]) -> 
 
 
 def is_plain(path: str) -> bool:
-    """Whether every driver takes `path` as one word of its options. PoCL knows no quoting."""
-    return bool(re.fullmatch(r"(?a)[\w./\\:+~-]+", path))
+    """Whether `as_option` can make `path` one word of a driver's options."""
+    return os.name == "nt" or bool(re.fullmatch(r"(?a)[\w./\\:+~-]+", path))
+
+
+def as_option(folder: str) -> str:
+    """PoCL knows no quoting, but Windows' drivers do, and no path there can have a quote."""
+    return f'-I"{os.path.join(folder, ".")}"' if os.name == "nt" else f"-I{folder}"
+
+
+def alias(target: str, link: str) -> str:
+    """A plain path for the folder `target`: its own, or else `link` after making that."""
+    if is_plain(target):
+        return target
+    os.symlink(target, link)
+    return link
 
 
 def under(root: str, path: str) -> str:

@@ -169,17 +169,15 @@ class Source:
             for path, text in self.files.items() if is_copied else ():
                 headers.write(headers.under(root, path), change(text))
             for number, folder in enumerate(self.folders):
-                link = os.path.join(temporary, str(number))
                 target = headers.under(root, folder) if is_copied else folder
                 if is_copied:
                     os.makedirs(target, exist_ok=True)
-                os.symlink(target, link, target_is_directory=True)
-                links[link] = folder
+                links[headers.alias(target, os.path.join(temporary, str(number)))] = folder
             text = self._text(root) if is_copied else self.text
             yield Input(change(text), self._flags(links), links)
 
     def _flags(self, folders: Iterable[str]) -> tuple[str, ...]:
-        return (*(f"-I{folder}" for folder in folders), *self.options.flags)
+        return (*map(headers.as_option, folders), *self.options.flags)
 
 
 def _prepared(part: Part) -> Part:
