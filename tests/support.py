@@ -56,7 +56,7 @@ def is_simulator():
 
 
 def is_emulated():
-    """Whether the processor is qemu's, on which everything takes about twenty times as long."""
+    """Whether the processor is qemu's, on which everything takes about ten times as long."""
     return "QEMU_LD_PREFIX" in os.environ
 
 
@@ -130,7 +130,7 @@ def run_python(*arguments, timeout=120, cwd=None, **environment):
         env={name: str(value) for name, value in variables.items() if value is not None},
         capture_output=True,
         text=True,
-        timeout=timeout,
+        timeout=timeout * (10 if is_emulated() else 1),
         cwd=cwd,
         check=False,
     )
