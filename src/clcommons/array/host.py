@@ -9,6 +9,8 @@ import numpy as np
 from clcommons.array.array_object import Array, device_of, is_contiguous, stored_node
 from clcommons.array.creation import asarray
 from clcommons.array.device import ArrayDevice
+from clcommons.memory.array_base import ArrayBase
+from clcommons.memory.layout import dense_layout
 
 _MAPPED_FROM = 1 << 16  # bytes, below which a copy is quicker than a mapping
 
@@ -21,7 +23,11 @@ def is_host(device: ArrayDevice) -> bool:
 def _values(x: Array, mappings: contextlib.ExitStack) -> Any:
     if x.nbytes >= _MAPPED_FROM and is_host(x.device):
         if is_contiguous(stored_node(x)):
-            return mappings.enter_context(x.mmap("r"))
+            # `np.argmax` copies a read-only array, though it writes nothing.
+            mapped = mappings.enter_context(x.mmap("r"))
+            return ArrayBase(mapped.ctypes.data, x.nbytes, mapped).array(
+                dense_layout(x.shape, x.dtype)
+            )
         if x.ndim > 1 and is_contiguous(stored_node(x.mT)):
             return _values(x.mT, mappings).mT
     return np.asarray(x)
