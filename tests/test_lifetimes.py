@@ -9,7 +9,16 @@ import weakref
 
 import numpy as np
 import pytest
-from support import KERNELS, eventually, has, ints, require, require_concurrency, rounds, settle
+from support import (
+    KERNELS,
+    eventually,
+    has,
+    ints,
+    require,
+    require_live_status,
+    rounds,
+    settle,
+)
 
 import clcommons as cl
 
@@ -221,7 +230,7 @@ def test_host_memory_is_held_until_the_device_is_done(queue, program, how, size)
 
 @pytest.mark.parametrize("size", [16, 1 << 21])
 def test_dropping_things_never_waits(queue, program, size):
-    require_concurrency()
+    require_live_status()
     out = np.zeros(size, "i4")
     with cl.UserEvent() as gate, ints([0]) as other, ints(np.ones(size, int)) as x:
         out[:] = x.enqueue_read().result() * 0
