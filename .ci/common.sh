@@ -16,8 +16,6 @@ make_venv() {
     "$work/venv/bin/pip" install "$@"
 }
 
-install_checkout() { make_venv '.[test]'; }
-
 # Fills $site with what the tests need, for a Python version and one or more platform tags.
 pip_install_for() {
     local version=$1

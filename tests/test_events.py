@@ -6,15 +6,7 @@ import threading
 
 import numpy as np
 import pytest
-from support import (
-    eventually,
-    has,
-    ints,
-    require,
-    require_live_status,
-    rounds,
-    settle,
-)
+from support import eventually, has, ints, require, require_live_status, rounds, settle
 
 import clcommons as cl
 from clcommons.raw import ffi, lib

@@ -9,16 +9,7 @@ import weakref
 
 import numpy as np
 import pytest
-from support import (
-    KERNELS,
-    eventually,
-    has,
-    ints,
-    require,
-    require_live_status,
-    rounds,
-    settle,
-)
+from support import KERNELS, eventually, has, ints, require, require_live_status, rounds, settle
 
 import clcommons as cl
 
