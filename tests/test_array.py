@@ -20,6 +20,7 @@ DATA = {
     "b": RANDOM.uniform(-2, 2, 7).astype("f4"),
     "i": np.array([3, 0, 3, -1]),
     "n": RANDOM.integers(-3, 4, (3, 4, 5), "i4"),
+    "u": np.array([5, 2**63 - 1, 2**63, 2**64 - 1], "u8"),
     "z": (RANDOM.normal(size=6) + 1j * RANDOM.normal(size=6)).astype("c8"),
 }
 
@@ -71,6 +72,15 @@ def assert_agrees(ours, theirs, tolerance=1e-5):
         "xp.tensordot(n, n, axes=([0, 2], [0, 2]))",
         "np.add.reduce(np.sin(a) + np.ones(7, 'f4'))",
         "np.concatenate([a, a], 1).clip(0.2, 0.4)",
+        "np.less(b, 0.5, dtype=bool)",
+        "np.fabs(n.astype('i2'))",
+        "np.add(100, np.uint8([200]), out=i[:1])",
+        "np.clip(n, min=i[0] << 40)",
+        "np.searchsorted(u, u)",
+        "np.isin(u[1:2].astype('i8') - i, np.tile(u, 5))",
+        "np.hstack(np.unique(np.where(b > 0, np.nan, b), True, True, True)[1:])",
+        "np.linalg.norm(a[None], 1, (2, 1), True)",
+        "np.fft.rfft2(a, (4, 6))",
     ],
 )
 def test_an_expression_agrees_with_numpy(text):
@@ -167,12 +177,11 @@ def test_a_chain_is_one_kernel_and_fuses_into_what_consumes_it():
 
 
 def test_a_function_that_is_used_twice_is_not_taken_for_a_loop():
-    x = xp.asarray(DATA["a"])
-    for _ in range(20):
-        assert (
-            len(launched(lambda: xp.where(x > 0, xp.clip(x, 0, 1), 0).astype("i4").astype("f4")))
-            == 1
-        )
+    def work():
+        return xp.where(x > 0, xp.clip(x, 0, 1), 0).astype("i4").astype("f4")
+
+    with cl.with_default(), xp.asarray(DATA["a"]) as x:  # a context that has seen no loop
+        assert [len(launched(work)) for _ in range(20)] == [1] * 20
 
 
 def test_a_long_float_sum_is_within_the_stated_tolerance():
@@ -311,6 +320,33 @@ def test_threads_share_arrays(queue):
         assert list(pool.map(work, range(200))) == [[2 + n, 3 + n] for n in range(200)]
 
 
+def test_ravel_is_a_view_only_of_contiguous_elements():
+    x = xp.asarray([1, 2, 3, 4], dtype=xp.int32)
+    x[::2].ravel()[...] = 0
+    x[2:].ravel()[...] = 9
+    assert x.tolist() == [1, 2, 9, 9]
+
+
+def test_clip_keeps_the_dtype_and_does_not_wrap_around():
+    clipped = xp.clip(xp.asarray([1, 2], dtype=xp.uint8), xp.asarray([0, 300], dtype=xp.uint16))
+    assert (clipped.dtype, clipped.tolist()) == (xp.uint8, [1, 255])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "flip(m)", "reshape(m, 4)", "expand_dims(m, 0)", "tile(m, 2)", "matrix_transpose(m)",
+        "broadcast_arrays(m, 1)[0]", "real(m)", "zeros_like(m)", "triu(m)", "sort(m[0])",
+        "take(m[0], [1])", "linalg.diagonal(m)", "linalg.solve(m, m[0])",
+    ],
+)  # fmt: skip
+def test_a_function_takes_host_data(text):
+    m = [[4, 1], [2, 3]]
+    ours, theirs = (eval(f"xp.{text}", {"xp": space, "m": m}) for space in (xp, np))
+    assert isinstance(ours, xp.Array)
+    np.testing.assert_allclose(ours, theirs, 1e-6, 1e-6)
+
+
 def test_the_habits_of_numpy_users():
     x = xp.asarray([[1.5, 2], [3, 4]], dtype=xp.float32)
     assert (len(x), [row.tolist() for row in x], x.item(1), f"{x[0, 0]:.2f}") == (
@@ -325,7 +361,7 @@ def test_the_habits_of_numpy_users():
     assert np.allclose(x, [[-1.5, -2], [-3, -4]])
     for duplicate in (copy.deepcopy(x), pickle.loads(pickle.dumps(x)), np.from_dlpack(x)):
         np.testing.assert_array_equal(duplicate, x)
-    for on_the_host in (np.median, np.linalg.norm, np.cbrt):
+    for on_the_host in (np.median, np.linalg.pinv, np.cbrt):
         with pytest.raises(TypeError, match="does not run on the device"):
             on_the_host(x)
 

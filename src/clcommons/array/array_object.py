@@ -156,6 +156,9 @@ class Array(NumPyMethods, KernelArgument):
     def _update(self, result: "Array") -> "Array":
         return update(self, result)
 
+    def _is_contiguous(self) -> bool:
+        return is_contiguous(stored_node(self))
+
     def __matmul__(self, other: Any) -> "Array":
         product: Array = namespace().matmul(self, other)
         return product
@@ -169,6 +172,9 @@ class Array(NumPyMethods, KernelArgument):
 
     def __divmod__(self, other: Any) -> "tuple[Array, Array]":
         return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> "tuple[Array, Array]":
+        return other // self, other % self
 
     def __neg__(self) -> "Array":
         return apply("negative", self)
@@ -457,12 +463,12 @@ def record(
         for arg in args:
             if (own := arg.shape) and own != shape:
                 shape = broadcast(shape, own) if shape else own
-    # The site is the place in the user's code, with the way from there through this package.
+    # The site is the operation, its place in the user's code, and the way through this package.
     try:
         caller: Any = sys._getframe(depth + 1)
     except ValueError:  # a thread's or an exit's hook may be one of ours
         caller = None
-    site = 0
+    site = id(op)
     while caller is not None:
         site = 31 * site + id(caller.f_code) + caller.f_lasti
         caller = caller.f_back if caller.f_globals.get("__package__") == __package__ else None

@@ -127,6 +127,12 @@ def asarray(
     )
 
 
+def asarrays(*objects: Any) -> list[Array]:
+    """Arrays on one device. Host data goes to where the arrays among `objects` are."""
+    device = device_of(*objects)
+    return [x if type(x) is Array else asarray(x, device=device) for x in objects]
+
+
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
     """An array of another library's, which goes through the host."""
     return asarray(
@@ -174,17 +180,19 @@ def ones(shape: int | Shape, *, dtype: Any = None, device: Any = None) -> Array:
 def _like(x: Array, dtype: Any, device: Any) -> dict[str, Any]:
     return {
         "dtype": x.dtype if dtype is None else dtype,
-        "device": device_of(x) if device is None else device,
+        "device": x.device if device is None else device,
     }
 
 
 def empty_like(x: Array, /, *, dtype: Any = None, device: Any = None) -> Array:
     """`empty`, with the shape of `x` and by default its dtype and device."""
+    x = asarray(x)
     return empty(x.shape, **_like(x, dtype, device))
 
 
 def full_like(x: Array, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Array:
     """`full`, with the shape of `x` and by default its dtype and device."""
+    x = asarray(x)
     return full(x.shape, fill_value, **_like(x, dtype, device))
 
 
@@ -267,16 +275,19 @@ def eye(
 
 def tril(x: Array, /, *, k: int = 0) -> Array:
     """The matrices of `x`, with zeros above diagonal `k`."""
+    x = asarray(x)
     return where(_diagonals(x.device, *matrix_shape(x)) <= k, x, False)
 
 
 def triu(x: Array, /, *, k: int = 0) -> Array:
     """The matrices of `x`, with zeros below diagonal `k`."""
+    x = asarray(x)
     return where(_diagonals(x.device, *matrix_shape(x)) >= k, x, False)
 
 
 def diag(x: Array, /, k: int = 0) -> Array:
     """NumPy's matrix with the vector `x` on diagonal `k`. `linalg.diagonal` is the reverse."""
+    x = asarray(x)
     if x.ndim != 1:
         raise ValueError(
             f"diag takes a vector, not shape {x.shape}; linalg.diagonal takes a matrix"
@@ -301,8 +312,8 @@ def meshgrid(*arrays: Array, indexing: str = "xy") -> tuple[Array, ...]:
     if indexing == "xy" and len(arrays) > 1:
         axes[:2] = 1, 0
     lines = [
-        asarray(x).reshape(-1, *[1] * (len(arrays) - 1 - axis))
-        for x, axis in zip(arrays, axes, strict=True)
+        x.reshape(-1, *[1] * (len(arrays) - 1 - axis))
+        for x, axis in zip(asarrays(*arrays), axes, strict=True)
     ]
     shape = tuple(lines[axis].size for axis in axes)
     return tuple(

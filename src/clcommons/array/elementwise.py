@@ -15,6 +15,7 @@ from clcommons.array.array_object import (
     stored_node,
     view,
 )
+from clcommons.array.methods import namespace
 from clcommons.array.promotion import BOOL, constant
 from clcommons.codegen.expression import typed
 from clcommons.codegen.operations import WHERE
@@ -108,6 +109,7 @@ subtract = _binary("subtract", "`x1 - x2`")
 
 def round(x: Array, /) -> Array:
     """The nearest integer, or of two the even one, for each element."""
+    x = namespace().asarray(x)
     return x.copy() if x.dtype.kind in "iu" else apply("rint", x)
 
 
@@ -119,11 +121,13 @@ def _part(x: Array, which: int) -> Array:
 
 def real(x: Array, /) -> Array:
     """A view of the real parts."""
+    x = namespace().asarray(x)
     return _part(x, 0) if x.dtype.kind == "c" else x
 
 
 def imag(x: Array, /) -> Array:
     """A view of the imaginary parts, or zeros for a real array."""
+    x = namespace().asarray(x)
     if x.dtype.kind == "c":
         return _part(x, 1)
     return record(
@@ -133,15 +137,25 @@ def imag(x: Array, /) -> Array:
     )
 
 
-def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
-    """`x` with each element brought within the bounds that are given."""
-    if x.dtype.kind in "iu":  # as in NumPy, a bound beyond the dtype's range is no bound
+def clip_promoted(x: Array, min: Any, max: Any) -> Array:
+    """NumPy's `clip`, whose result has the dtype that `x` and the bounds promote to."""
+    if x.dtype.kind in "iu":  # a Python integer beyond the dtype's range is no bound
         limits = np.iinfo(x.dtype)
         min = None if type(min) is int and min <= limits.min else min
         max = None if type(max) is int and max >= limits.max else max
     clipped = x.copy() if min is None else apply("maximum", x, min)
-    clipped = clipped if max is None else apply("minimum", clipped, max)
-    return clipped.astype(x.dtype, copy=False) if clipped.dtype.kind == x.dtype.kind else clipped
+    return clipped if max is None else apply("minimum", clipped, max)
+
+
+def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
+    """`x` with each element brought within the bounds that are given, as far as its dtype goes."""
+    x = namespace().asarray(x, device=device_of(x, min, max))
+    clipped = clip_promoted(x, min, max)
+    if clipped.dtype == x.dtype or clipped.dtype.kind != x.dtype.kind:
+        return clipped
+    if x.dtype.kind in "iu":  # or a wider bound would wrap around
+        clipped = clip_promoted(clipped, np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    return clipped.astype(x.dtype)
 
 
 def where(condition: Any, x1: Any, x2: Any, /) -> Array:

@@ -207,7 +207,7 @@ def rfftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: Any = None
 
 
 def _shifted(x: Array, axes: Any, sign: int) -> Array:
-    chosen = reduced_axes(axes, x.ndim)
+    chosen = reduced_axes(axes, (x := asarray(x)).ndim)
     return roll(x, tuple(sign * (x.shape[axis] // 2) for axis in chosen), axis=chosen)
 
 

@@ -19,6 +19,7 @@ from clcommons.codegen.operations import GATHER, RAISE_TO, SCATTER, SEARCH_LEFT,
 from clcommons.objects.handle import state_of
 
 _UINT32 = np.dtype(np.uint32)
+_SEARCHED_AS = {"bool": "uint8", "float16": "float32"}
 
 
 def gather(x: Array, offsets: Array) -> Array:
@@ -67,8 +68,8 @@ def is_last_of_its_kind(keys: Array, count: int) -> Array:
 
 def search_sorted(items: Array, values: Array, is_right: bool) -> Array:
     """Where `values` belong among sorted real `items` of one axis."""
-    dtype = items.device.narrowed(np.result_type(items.dtype, values.dtype, np.int8))
-    dtype = np.dtype(np.float32) if dtype == np.float16 else dtype
+    dtype = items.device.narrowed(np.result_type(items.dtype, values.dtype))
+    dtype = np.dtype(_SEARCHED_AS.get(dtype.name, dtype))
     table = items.astype(dtype, copy=not is_contiguous(stored_node(items)))
     op = typed(SEARCH_RIGHT if is_right else SEARCH_LEFT, INT64, dtype, INT64, dtype)
     return record(

@@ -79,7 +79,7 @@ def _edges(a: Array, bins: Any, limits: Any) -> Any:
     bins = np.asarray(bins) if type(bins) is Array else bins
     is_needed = a.size and limits is None and not np.ndim(bins)
     extremes = np.array([a.min().item(), a.max().item()] if is_needed else [], a.dtype)
-    return np.histogram_bin_edges(extremes, bins, limits and tuple(map(float, limits)))
+    return np.histogram_bin_edges(extremes, bins, None if limits is None else [*map(float, limits)])
 
 
 def histogram(

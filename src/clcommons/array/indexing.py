@@ -254,6 +254,7 @@ def _integers(indices: Any) -> Any:
 
 def take(x: Array, indices: Any, /, *, axis: int | None = None) -> Array:
     """The elements at some indices along an axis, which an array of several axes must be given."""
+    x = asarray(x, device=device_of(x, indices))
     if axis is None and x.ndim != 1:
         raise ValueError(f"axis is needed for an array of shape {x.shape}")
     key = (_ALL,) * normalize_axis_index(axis or 0, x.ndim) + (_integers(indices),)
@@ -262,8 +263,11 @@ def take(x: Array, indices: Any, /, *, axis: int | None = None) -> Array:
 
 def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     """For each row along an axis, the elements at that row's own indices."""
-    if indices.ndim != x.ndim:
-        raise ValueError(f"indices of shape {indices.shape} must have as many axes as {x.shape}")
+    x = asarray(x, device=device_of(x, indices))
+    if np.ndim(indices) != x.ndim:
+        raise ValueError(
+            f"indices of shape {np.shape(indices)} must have as many axes as {x.shape}"
+        )
     axis = normalize_axis_index(axis, x.ndim)
     return gather_along(x, _in_range(x, _integers(indices), axis), axis)
 

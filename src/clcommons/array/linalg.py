@@ -14,8 +14,8 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from clcommons.array import elementwise, host, statistical
-from clcommons.array.array_object import Array, device_of, stored_node, view
-from clcommons.array.creation import asarray, eye, matrix_shape
+from clcommons.array.array_object import Array, stored_node, view
+from clcommons.array.creation import asarray, asarrays, eye, matrix_shape
 from clcommons.array.manipulation import broadcast_to, stack, unstack
 from clcommons.array.products import matmul, matrix_transpose, tensordot, vecdot
 from clcommons.array.shapes import Axes, reduced_axes
@@ -29,9 +29,7 @@ __all__ = [
 
 
 def _by_lapack(function: Callable[..., Any], *arrays: Array, **options: Any) -> Any:
-    device = device_of(*arrays)
-    operands = [asarray(x, device=device) for x in arrays]
-    return host.call(functools.partial(function, **options), *operands)
+    return host.call(functools.partial(function, **options), *asarrays(*arrays))
 
 
 def cholesky(x: Array, /, *, upper: bool = False) -> Any:
@@ -80,6 +78,7 @@ def _tolerance(rtol: Any) -> Any:
 
 def matrix_rank(x: Array, /, *, rtol: float | Array | None = None) -> Any:
     """How many singular values are above `rtol` times the largest."""
+    x = asarray(x)
     matrix_shape(x)
     return _by_lapack(np.linalg.matrix_rank, x, rtol=_tolerance(rtol))
 
@@ -103,6 +102,7 @@ def slogdet(x: Array, /) -> Any:
 
 def solve(x1: Array, x2: Array, /) -> Any:
     """The `x` of `x1 @ x == x2`. A singular matrix is a `LinAlgError`."""
+    x1, x2 = asarrays(x1, x2)
     if not x2.ndim or matrix_shape(x1)[0] != x2.shape[-min(x2.ndim, 2)]:
         raise ValueError(f"solve cannot pair the shapes {x1.shape} and {x2.shape}")
     return _by_lapack(np.linalg.solve, x1, x2)
@@ -120,6 +120,7 @@ def svdvals(x: Array, /) -> Any:
 
 def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     """The cross products of the vectors of three elements along an axis."""
+    x1, x2 = asarrays(x1, x2)
     if x1.shape[axis] != 3 or x2.shape[axis] != 3:
         raise ValueError(f"cross needs 3 elements along axis {axis} of {x1.shape} and {x2.shape}")
     a, b = (unstack(x, axis=axis) for x in (x1, x2))
@@ -128,6 +129,7 @@ def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
 
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:
     """A read-only view of a diagonal. A positive `offset` is above the main one."""
+    x = asarray(x)
     rows, columns = matrix_shape(x)
     *strides, down, across = stored_node(x).strides
     length = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
@@ -143,6 +145,7 @@ def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
 
 def outer(x1: Array, x2: Array, /) -> Array:
     """The product of each element of one vector with each of another."""
+    x1, x2 = asarrays(x1, x2)
     if x1.ndim != 1 or x2.ndim != 1:
         raise ValueError(f"outer needs two vectors, not the shapes {x1.shape} and {x2.shape}")
     return x1[:, None] * x2
@@ -150,6 +153,7 @@ def outer(x1: Array, x2: Array, /) -> Array:
 
 def matrix_power(x: Array, n: int, /) -> Array:
     """A square matrix to an integer power."""
+    x = asarray(x)
     rows, columns = matrix_shape(x)
     if rows != columns:
         raise LinAlgError(f"matrix_power needs square matrices, not shape {x.shape}")
@@ -187,6 +191,7 @@ def vector_norm(x: Array, /, *, axis: Axes = None, keepdims: bool = False, ord: 
 
 def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
     """The norm of each matrix. The orders 2, -2 and `"nuc"` need singular values, from the host."""
+    x = asarray(x)
     matrix_shape(x)
     if ord == "fro":
         return vector_norm(x, axis=(-2, -1), keepdims=keepdims)

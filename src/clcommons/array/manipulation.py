@@ -16,7 +16,7 @@ from clcommons.array.array_object import (
     stored_node,
     view,
 )
-from clcommons.array.creation import asarray, positions
+from clcommons.array.creation import asarray, asarrays, positions
 from clcommons.array.data_types import result_type
 from clcommons.array.elementwise import where
 from clcommons.array.gathering import gather, search_sorted
@@ -43,7 +43,7 @@ def _model(x: Array) -> Any:
 
 def _rearranged(x: Array, change: Any, *arguments: Any) -> Array:
     """The view that one of NumPy's functions makes, if that leaves the first element first."""
-    changed = change(_model(x), *arguments)
+    changed = change(_model(x := asarray(x)), *arguments)
     return view(x, changed.shape, changed.strides)
 
 
@@ -67,8 +67,9 @@ def broadcast_to(x: Array, /, shape: Shape) -> Array:
 
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
     """Views of the arrays, all with the shape that they broadcast to."""
-    shape = broadcast(*(x.shape for x in arrays))
-    return tuple(broadcast_to(x, shape) for x in arrays)
+    parts = asarrays(*arrays)
+    shape = broadcast(*(x.shape for x in parts))
+    return tuple(broadcast_to(x, shape) for x in parts)
 
 
 def expand_dims(x: Array, /, axis: int | tuple[int, ...] = 0) -> Array:
@@ -90,6 +91,7 @@ def moveaxis(
 
 def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
     """A view with the axes in another order."""
+    x = asarray(x)
     node, order = stored_node(x), normalize_axis_tuple(tuple(axes), x.ndim)
     if len(order) != x.ndim:
         raise ValueError(f"the axes {order} do not match an array of shape {x.shape}")
@@ -99,6 +101,7 @@ def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
 
 def flip(x: Array, /, *, axis: Axes = None) -> Array:
     """A view with the order along some axes reversed."""
+    x = asarray(x)
     node, axes = stored_node(x), reduced_axes(axis, x.ndim)
     strides = tuple(
         -stride if index in axes else stride for index, stride in enumerate(node.strides)
@@ -110,7 +113,7 @@ def flip(x: Array, /, *, axis: Axes = None) -> Array:
 
 def reshape(x: Array, /, shape: int | Shape, *, copy: bool | None = None) -> Array:
     """The same elements in C order with another shape: a view if that can be, and else a copy."""
-    x = x.copy() if copy else x
+    x = asarray(x, copy=copy or None)
     node = stored_node(x)
     lengths = np.empty(node.shape, []).reshape(shape).shape  # its items have no bytes
     if is_contiguous(node):
@@ -125,14 +128,13 @@ def reshape(x: Array, /, shape: int | Shape, *, copy: bool | None = None) -> Arr
 
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     """The views at each index along an axis."""
+    x = asarray(x)
     axis = normalize_axis_index(axis, x.ndim)
     return tuple(squeeze(along(x, axis, i, i + 1), axis) for i in range(x.shape[axis]))
 
 
 def _joined(arrays: Sequence[Any]) -> tuple[list[Array], Any]:
-    device = device_of(*arrays)
-    parts = [asarray(x, device=device) for x in arrays]
-    if not parts:
+    if not (parts := asarrays(*arrays)):
         raise ValueError("need at least one array to join")
     return parts, result_type(*parts)
 
@@ -163,6 +165,7 @@ def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
 
 def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: Axes = None) -> Array:
     """`x` with its elements moved along some axes. What leaves one end comes in at the other."""
+    x = asarray(x)
     if axis is None:
         return reshape(roll(x.ravel(), shift, axis=0), x.shape)
     shifts = [0] * x.ndim
@@ -182,6 +185,7 @@ def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: Axes = None) -> Arr
 
 def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
     """`x` repeated whole, so many times along each axis."""
+    x = asarray(x)
     counts = to_shape(repetitions)
     shape, counts = (1,) * (len(counts) - x.ndim) + x.shape, (1,) * (x.ndim - len(counts)) + counts
     pairs = [(count, length) for count, length in zip(counts, shape, strict=True)]
@@ -194,6 +198,7 @@ def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
 
 def repeat(x: Array, repeats: Any, /, *, axis: int | None = None) -> Array:
     """`x` with each element along an axis repeated: all as often, or each by its own count."""
+    x = asarray(x, device=device_of(x, repeats))
     x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
     counts, before, after = asarray(repeats, device=x.device), x.shape[:axis], x.shape[axis + 1 :]
     if counts.dtype.kind not in "iu" and counts.size:

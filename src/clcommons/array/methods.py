@@ -104,6 +104,7 @@ class NumPyMethods:
         def __mul__(self, other: Any, /) -> Any: ...
         def __truediv__(self, other: Any, /) -> Any: ...
         def _update(self, result: Any) -> Self: ...
+        def _is_contiguous(self) -> bool: ...
 
     @property
     def T(self) -> Self:
@@ -125,7 +126,8 @@ class NumPyMethods:
         self, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False
     ) -> Any:
         """`mean`, with NumPy's signature."""
-        return deliver(namespace().mean(self._as(dtype), axis=axis, keepdims=keepdims), out)
+        mean = namespace().mean(self._as(dtype), axis=axis, keepdims=keepdims)
+        return deliver(mean._as(dtype), out)
 
     var, std = _spread("var"), _spread("std")
 
@@ -137,11 +139,11 @@ class NumPyMethods:
         """`cumulative_prod`, by default of the flattened array."""
         return deliver(namespace().cumulative_prod(self._along(axis), axis=axis, dtype=dtype), out)
 
-    def argsort(self, axis: int | None = -1, kind: str | None = None) -> Any:
+    def argsort(self, axis: int | None = -1, kind: str | None = None, *, stable: Any = None) -> Any:
         """`argsort`, which is always stable."""
         return namespace().argsort(self._along(axis), axis=axis or 0)
 
-    def sort(self, axis: int = -1, kind: str | None = None) -> None:
+    def sort(self, axis: int = -1, kind: str | None = None, *, stable: Any = None) -> None:
         """Sort in place."""
         self[...] = namespace().sort(self, axis=axis)
 
@@ -155,7 +157,7 @@ class NumPyMethods:
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
         """`clip`, with NumPy's signature."""
-        return deliver(namespace().clip(self, min, max), out)
+        return deliver(namespace().elementwise.clip_promoted(self, min, max), out)
 
     def round(self, decimals: int = 0, out: Any = None) -> Any:
         """`round`, to a number of decimal places."""
@@ -208,8 +210,9 @@ class NumPyMethods:
         return reshaped
 
     def ravel(self) -> Self:
-        """The elements along one axis: a view if that can be, and else a copy."""
-        return self.reshape(-1)
+        """The elements along one axis: a view if they are contiguous, and else a copy."""
+        flat = self.reshape(-1)
+        return flat if flat._is_contiguous() else flat.copy()
 
     def flatten(self) -> Self:
         """A copy along one axis."""
@@ -217,7 +220,11 @@ class NumPyMethods:
 
     def transpose(self, *axes: Any) -> Self:
         """`permute_dims`, which by default reverses the axes."""
-        order = axes[0] if len(axes) == 1 and not isinstance(axes[0], int) else axes or None
+        order = (
+            axes[0]
+            if len(axes) == 1 and not isinstance(axes[0], int | np.integer)
+            else axes or None
+        )
         view: Self = namespace().permute_dims(
             self, range(self.ndim)[::-1] if order is None else order
         )

@@ -1,5 +1,7 @@
 """NumPy's ufuncs and functions, called on an array. They run on its device, or raise."""
 
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +11,10 @@ from clcommons.array import (
     creation,
     data_types,
     elementwise,
+    fft,
     histograms,
     indexing,
+    linalg,
     manipulation,
     products,
     searching,
@@ -19,16 +23,18 @@ from clcommons.array import (
     statistical,
     utility,
 )
-from clcommons.array.array_object import Array, apply, device_of, stored_node
-from clcommons.array.creation import asarray
+from clcommons.array.array_object import Array, apply, as_operand, device_of, stored_node
+from clcommons.array.creation import asarray, asarrays
 from clcommons.array.methods import deliver
+from clcommons.array.promotion import WEAK_TYPES
+from clcommons.array.shapes import reduced_axes
 from clcommons.codegen.operations import UFUNCS
 from clcommons.objects.handle import state_of
 
 _UFUNCS: dict[Any, Callable[..., Array]] = {
     getattr(np, name): lambda *operands, name=name: apply(name, *operands) for name in UFUNCS
 } | {np.matmul: products.matmul, np.vecdot: products.vecdot}
-_UFUNCS[np.fabs] = _UFUNCS[np.abs]
+_UFUNCS[np.fabs] = lambda x: abs(elementwise.copysign(x, x))  # which makes floats of integers
 _REDUCTIONS: dict[tuple[Any, str], str] = {
     (np.add, "reduce"): "sum", (np.multiply, "reduce"): "prod", (np.maximum, "reduce"): "max",
     (np.minimum, "reduce"): "min", (np.logical_and, "reduce"): "all",
@@ -55,9 +61,17 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], named: dic
         name = f"{ufunc.__name__}.{method}".removesuffix(".__call__")
         raise _unsupported(f"{name} with {[*named]}" if named else name)
     device = device_of(*inputs, out)
-    if "dtype" in named or not any(type(x) is Array for x in inputs):
-        inputs = tuple(asarray(x, dtype=named.get("dtype"), device=device) for x in inputs)
-    result = _UFUNCS[ufunc](*inputs)
+    operands = [as_operand(x, device) for x in inputs]
+    if "dtype" in named or Array not in map(type, operands):
+        # `dtype` is the result's, and NumPy knows which inputs lead to that.
+        kinds: list[Any] = [x.dtype if type(x) is Array else WEAK_TYPES[type(x)] for x in operands]
+        wanted = device.checked(named["dtype"]) if "dtype" in named else None
+        dtypes = ufunc.resolve_dtypes((*kinds, None), signature=(*[None] * len(kinds), wanted))
+        operands = [
+            asarray(x, dtype=device.narrowed(dtype), device=device)
+            for x, dtype in zip(operands, dtypes, strict=False)
+        ]
+    result = _UFUNCS[ufunc](*operands)
     if "where" in named and out is not None:
         result = elementwise.where(named["where"], result, out)
     return deliver(result, out)
@@ -111,9 +125,47 @@ def _keywords(function: Callable[..., Any], count: int, *names: str) -> Callable
     return call
 
 
-def _unique(ar: Array) -> Array:
-    values = sets.unique_values(ar)
-    return values[: int((values == values).sum()) + 1]  # NumPy keeps one NaN
+def _unique(
+    ar: Array, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+) -> Any:
+    wanted = return_index, return_inverse, return_counts
+    values, *others = sets.unique_all(ar) if any(wanted) else [sets.unique_values(ar)]
+    count = int((values == values).sum()) + 1  # NumPy keeps one NaN
+    if not others:
+        return values[:count]
+    indices, inverse, counts = others
+    counts[count - 1 : count] = counts[count - 1 :].sum()
+    results = indices[:count], inverse.clip(None, count - 1), counts[:count]
+    return values[:count], *itertools.compress(results, wanted)
+
+
+def _clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
+    return _method("clip")(a, min if a_min is None else a_min, max if a_max is None else a_max, out)
+
+
+def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    axes = reduced_axes(axis, x.ndim)
+    if ord is None or len(axes) == 1:
+        return linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if ord is None else ord)
+    if len(axes) != 2:
+        raise ValueError(f"a norm of order {ord!r} is along one axis or two, not {len(axes)}")
+    norm = linalg.matrix_norm(manipulation.moveaxis(x, axis or axes, (-2, -1)), ord=ord)
+    return manipulation.expand_dims(norm, axes) if keepdims else norm
+
+
+def _transform(function: Callable[..., Array], **defaults: Any) -> Callable[..., Any]:
+    names = ("s", "axes", "norm") if function.__name__.endswith("n") else ("n", "axis", "norm")
+    return _keywords(
+        functools.update_wrapper(functools.partial(function, **defaults), function), 1, *names
+    )
 
 
 _METHODS = (
@@ -137,12 +189,18 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {name: _method(name) for name in _ME
     "allclose": lambda *arguments, **named: bool(_isclose(*arguments, **named).all()),
     "array_equal": _array_equal,
     "unique": _unique,
-    "clip": lambda a, a_min=None, a_max=None, out=None: _method("clip")(a, a_min, a_max, out),
+    "clip": _clip,
+    "flatnonzero": searching.flat_nonzero,
+    "ptp": lambda a, axis=None: a.max(axis) - a.min(axis),
+    "vstack": lambda tup: manipulation.concat([np.atleast_2d(x) for x in tup]),
+    "hstack": lambda tup: manipulation.concat(
+        [np.atleast_1d(x) for x in tup], axis=int(np.ndim(tup[0]) > 1)
+    ),
     "transpose": lambda a, axes=None: a.transpose(axes),
     "where": lambda condition, *choices: (
         elementwise.where(condition, *choices) if choices else searching.nonzero(condition)
     ),
-    "sort": lambda a, axis=-1, kind=None: sorting.sort(
+    "sort": lambda a, axis=-1, kind=None, *, stable=None: sorting.sort(
         a.ravel() if axis is None else a, axis=axis or 0
     ),
     "reshape": manipulation.reshape,
@@ -152,7 +210,13 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {name: _method(name) for name in _ME
     "flip": _keywords(manipulation.flip, 1, "axis"),
     "diff": _keywords(utility.diff, 1, "n", "axis", "prepend", "append"),
     "count_nonzero": _keywords(statistical.count_nonzero, 1, "axis"),
-    "searchsorted": _keywords(searching.searchsorted, 2, "side", "sorter"),
+    # To these two, NumPy gives a Python number its own dtype, where the standard gives the array's.
+    "searchsorted": lambda a, v, side="left", sorter=None: searching.searchsorted(
+        *asarrays(a, v), side=side, sorter=sorter
+    ),
+    "isin": lambda element, test_elements, assume_unique=False, invert=False: sets.isin(
+        *asarrays(element, test_elements), invert=invert
+    ),
     "take_along_axis": _keywords(indexing.take_along_axis, 2, "axis"),
     "tensordot": _keywords(products.tensordot, 2, "axes"),
     "tril": _keywords(creation.tril, 1, "k"),
@@ -167,14 +231,27 @@ _ALIKE: list[Callable[..., Any]] = [
     creation.meshgrid, data_types.result_type, data_types.can_cast, elementwise.real,
     elementwise.imag, products.matrix_transpose, manipulation.broadcast_arrays,
     manipulation.broadcast_to, manipulation.expand_dims, manipulation.moveaxis, manipulation.tile,
-    manipulation.unstack, sets.isin, sets.unique_all, sets.unique_counts, sets.unique_inverse,
+    manipulation.unstack, sets.unique_all, sets.unique_counts, sets.unique_inverse,
     histograms.bincount, histograms.histogram,
     sets.unique_values, statistical.cumulative_sum, statistical.cumulative_prod,
 ]  # fmt: skip
 _FUNCTIONS |= {function.__name__: function for function in _ALIKE}
+for _name in ("fft", "ifft", "rfft", "irfft"):
+    _FUNCTIONS[f"fft.{_name}"] = _transform(getattr(fft, _name))
+    _FUNCTIONS[f"fft.{_name}n"] = _transform(getattr(fft, f"{_name}n"))
+    _FUNCTIONS[f"fft.{_name}2"] = _transform(getattr(fft, f"{_name}n"), axes=(-2, -1))
+_FUNCTIONS |= {f"fft.{f.__name__}": _transform(f) for f in (fft.hfft, fft.ihfft)}
+_FUNCTIONS |= {f"fft.{f.__name__}": _keywords(f, 1, "axes") for f in (fft.fftshift, fft.ifftshift)}
+# These three have other defaults or dtypes in NumPy than in the standard.
+_FUNCTIONS |= {
+    f"linalg.{name}": getattr(linalg, name)
+    for name in {*linalg.__all__} - {"eig", "eigvals", "pinv"}
+}
+_FUNCTIONS |= {"linalg.norm": _norm, "linalg.svd": _keywords(linalg.svd, 1, "full_matrices")}
 
 
 def call_function(function: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    if function.__module__ != "numpy" or function.__name__ not in _FUNCTIONS:
-        raise _unsupported(f"{function.__module__}.{function.__name__}".removeprefix("numpy."))
-    return _FUNCTIONS[function.__name__](*arguments, **named)
+    name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+    if name not in _FUNCTIONS:
+        raise _unsupported(name)
+    return _FUNCTIONS[name](*arguments, **named)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from clcommons.array import host
-from clcommons.array.array_object import Array, device_of, new_array, new_stored, stored_node
-from clcommons.array.creation import asarray, matrix_shape
+from clcommons.array.array_object import Array, new_array, new_stored, stored_node
+from clcommons.array.creation import asarray, asarrays, matrix_shape
 from clcommons.array.data_types import result_type
 from clcommons.array.elementwise import conj
 from clcommons.array.manipulation import broadcast_to, moveaxis, permute_dims
@@ -21,14 +21,9 @@ _BLAS_FROM = 1 << 16  # multiplications, below which a kernel is done before the
 _TILED_FROM = 12  # rows and columns, below which most of a tile would be wasted
 
 
-def _pair(x1: Any, x2: Any) -> tuple[Array, Array]:
-    device = device_of(x1, x2)
-    return asarray(x1, device=device), asarray(x2, device=device)
-
-
 def matrix_transpose(x: Array, /) -> Array:
     """A view with the last two axes swapped."""
-    matrix_shape(x)
+    matrix_shape(x := asarray(x))
     return x.swapaxes(-1, -2)
 
 
@@ -62,7 +57,7 @@ def _by_tiles(a: Array, b: Array, shape: Shape, dtype: DType) -> Array:
 
 def matmul(x1: Any, x2: Any, /) -> Array:
     """The matrix product, for stacks of matrices and for vectors too."""
-    x1, x2 = _pair(x1, x2)
+    x1, x2 = asarrays(x1, x2)
     if not (x1.ndim and x2.ndim) or x1.shape[-1] != x2.shape[-min(x2.ndim, 2)]:
         raise ValueError(f"matmul cannot multiply the shapes {x1.shape} and {x2.shape}")
     rows, columns = x1.shape[-2:-1], x2.shape[1:][-1:]
@@ -82,9 +77,8 @@ def matmul(x1: Any, x2: Any, /) -> Array:
 
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     """The inner products along an axis, with `x1` conjugated."""
-    a, b = (
-        x if axis in (-1, x.ndim - 1) and x.ndim else moveaxis(x, axis, -1) for x in _pair(x1, x2)
-    )
+    x1, x2 = asarrays(x1, x2)
+    a, b = (x if axis in (-1, x.ndim - 1) and x.ndim else moveaxis(x, axis, -1) for x in (x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError(
             f"vecdot cannot multiply the shapes {x1.shape} and {x2.shape} along axis {axis}"
@@ -96,7 +90,7 @@ def tensordot(
     x1: Array, x2: Array, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2
 ) -> Array:
     """The sums of products over pairs of axes: the last and first `axes`, or those listed."""
-    a, b = _pair(x1, x2)
+    a, b = asarrays(x1, x2)
     listed: Any = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
     summed = [normalize_axis_tuple(own, x.ndim) for own, x in zip(listed, (a, b), strict=True)]
     lengths = [[x.shape[axis] for axis in own] for own, x in zip(summed, (a, b), strict=True)]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from clcommons.array.array_object import Array, as_operand, new_stored
+from clcommons.array.array_object import Array, as_operand, device_of, new_stored
 from clcommons.array.creation import asarray, positions
 from clcommons.array.data_types import result_type
 from clcommons.array.gathering import scatter, search_sorted
@@ -25,6 +25,7 @@ def flat_nonzero(x: Array) -> Array:
 
 def nonzero(x: Array, /) -> tuple[Array, ...]:
     """For each axis, the indices of the elements that are not zero."""
+    x = asarray(x)
     if not x.ndim:
         raise ValueError("nonzero needs an array with at least one axis")
     flat = flat_nonzero(x)
@@ -40,6 +41,7 @@ def searchsorted(
     x1: Array, x2: Any, /, *, side: str = "left", sorter: Array | None = None
 ) -> Array:
     """Where each of `x2` would go in `x1`, which is sorted, or becomes so by `sorter`."""
+    x1 = asarray(x1, device=device_of(x1, x2, sorter))
     if side not in ("left", "right"):
         raise ValueError(f'side must be "left" or "right", not {side!r}')
     if x1.ndim != 1:

@@ -42,12 +42,14 @@ def _lengths(starts: Array, total: int) -> Array:
 
 def unique_values(x: Array, /) -> Array:
     """The distinct values."""
+    x = asarray(x)
     ordered = sort(x.ravel())
     return ordered[starts_a_run(ordered)]
 
 
 def unique_counts(x: Array, /) -> UniqueCounts:
     """The distinct values, and how often each occurs."""
+    x = asarray(x)
     ordered = sort(x.ravel())
     starts = flat_nonzero(starts_a_run(ordered))
     return UniqueCounts(gather(ordered, starts), _lengths(starts, x.size))
@@ -55,6 +57,7 @@ def unique_counts(x: Array, /) -> UniqueCounts:
 
 def unique_all(x: Array, /) -> UniqueAll:
     """The distinct values, the first flat index of each, the inverse indices and the counts."""
+    x = asarray(x)
     flat = x.flatten()
     order = argsort(flat)
     is_start = starts_a_run(gather(flat, order))
@@ -75,13 +78,15 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
     device = device_of(x1, x2)
     operands = [as_operand(x, device) for x in (x1, x2)]
     dtype = device.narrowed(result_type(*operands))
-    values, items = (asarray(x, dtype=dtype, device=device) for x in operands)
+    values, items = (
+        x if type(x) is Array else asarray(x, dtype=dtype, device=device) for x in operands
+    )
     if items.size <= 16 or dtype.kind == "c":
         found = any(values[..., None] == items.ravel(), axis=-1)
     else:
-        ordered = sort(items.ravel())
-        found = (
-            gather(ordered, search_sorted(ordered, values, False).clip(None, items.size - 1))
-            == values
-        )
+        # No dtype holds both int64 and uint64. A value that the cast changes fails the comparison.
+        are_integers = {values.dtype.kind, items.dtype.kind} <= {"i", "u"}
+        keys, ordered = values.astype(items.dtype) if are_integers else values, sort(items.ravel())
+        places = search_sorted(ordered, keys, False).clip(None, items.size - 1)
+        found = gather(ordered, places) == values
     return ~found if invert else found

@@ -7,7 +7,7 @@ import numpy as np
 from clcommons import algorithms
 from clcommons.array import host, statistical
 from clcommons.array.array_object import Array, new_stored, node_of, record, stored_node, view
-from clcommons.array.creation import positions
+from clcommons.array.creation import asarray, positions
 from clcommons.array.elementwise import signbit
 from clcommons.array.gathering import gather, scatter
 from clcommons.array.indexing import gather_along
@@ -84,6 +84,7 @@ def _back(rows: Array, axis: int) -> Array:
 
 def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """The indices that sort `x` along an axis."""
+    x = asarray(x)
     rows = _last(x, axis := normalize_axis_index(axis, x.ndim))
     if not descending:
         return _back(_order_of_rows(rows), axis)
@@ -104,6 +105,7 @@ def _by_numpy(rows: Array) -> Array:
 
 def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """A copy of `x` that is sorted along an axis."""
+    x = asarray(x)
     rows = _last(x, axis := normalize_axis_index(axis, x.ndim))
     if not descending and x.dtype.kind != "c":
         if host.is_host(x.device) and x.size > _NUMPY_FROM:

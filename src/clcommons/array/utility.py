@@ -14,8 +14,8 @@ def diff(
     """The differences of neighbours along an axis, `n` times over, after adding to either end."""
     if n < 0:
         raise ValueError(f"n must be 0 or more, not {n}")
-    axis = normalize_axis_index(axis, x.ndim)
-    if prepend is not None or append is not None:
+    axis = normalize_axis_index(axis, (x := asarray(x)).ndim)
+    if n and (prepend is not None or append is not None):
         edge = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
         parts = [
             asarray(part, device=x.device) for part in (prepend, x, append) if part is not None

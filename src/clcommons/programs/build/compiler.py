@@ -81,9 +81,10 @@ def _check(
     if status not in _FAILURES:
         check(status, function)
         return
-    summary = _FAILURES[status].format(" ".join(flags) if source is None else source.options.text)
+    options = " ".join(flags) if source is None else source.options.text
+    summary = _FAILURES[status].format(options)
     # A log without a place in the source is often about an option, which it need not name.
-    given = f"\nThe options: {source.options.text}" if source and source.options.text else ""
+    given = f"\nThe options: {options}" if options and summary == _FAILURES[status] else ""
     details = explain(log, source, "error") or log + given
     raise BuildError(
         f"{summary} for {device_names(context)}\n{details}".strip(), status, function, log
@@ -131,8 +132,8 @@ def translate(
         # Drivers have caches of their own. NVIDIA's does not look at headers, and PoCL's would give
         # the log of another text that preprocesses alike.
         flags.append(f"-DCLCOMMONS_SOURCE=0x{source.digest[:16]}")
-    first_folder = next((flag[2:] for flag in flags if flag.startswith("-I")), ".")
-    if context.quirks.searches_current_folder_first and not os.path.samefile(first_folder, "."):
+    is_shadowed = given.folders and not os.path.samefile(given.folders[0], os.curdir)
+    if context.quirks.searches_current_folder_first and is_shadowed:
         # PoCL searches the current folder before those that it is given. Naming that folder again
         # moves it to the end. PoCL passes on such an option only as part of a macro's.
         flags.append("-DCLCOMMONS_FOLDERS\t-idirafter\t.")

@@ -73,6 +73,7 @@ class Input(NamedTuple):
     text: str
     flags: tuple[str, ...]
     links: dict[str, str]
+    folders: tuple[str, ...] = ()  # those that `flags` names, in order
 
 
 class Source:
@@ -156,7 +157,7 @@ class Source:
         is_copied = edit is not None and self.is_complete and bool(self.files)
         change = edit or str
         if not (is_copied or self.named) and all(map(headers.is_plain, self.folders)):
-            yield Input(change(self.text), self._flags(self.folders), {})
+            yield self._input(change(self.text), self.folders, {})
             return
         import tempfile
 
@@ -174,10 +175,11 @@ class Source:
                     os.makedirs(target, exist_ok=True)
                 links[headers.alias(target, os.path.join(temporary, str(number)))] = folder
             text = self._text(root) if is_copied else self.text
-            yield Input(change(text), self._flags(links), links)
+            yield self._input(change(text), links, links)
 
-    def _flags(self, folders: Iterable[str]) -> tuple[str, ...]:
-        return (*map(headers.as_option, folders), *self.options.flags)
+    def _input(self, text: str, folders: Iterable[str], links: dict[str, str]) -> Input:
+        flags = *map(headers.as_option, folders), *self.options.flags
+        return Input(text, flags, links, tuple(folders))
 
 
 def _prepared(part: Part) -> Part:
