@@ -18,6 +18,7 @@ from figures import PLAIN
 from timing import Contender, Expected
 
 import clcommons as cl
+import clcommons.array as xp
 from clcommons.raw import ffi, lib
 
 SIZE, BATCH, SHORT_BATCH = 64, 2000, 200
@@ -161,6 +162,21 @@ def test_four_arguments(compare, queue, program, ours, theirs, tuned, plain, bar
         expected=adding(lambda a: a + 1),
         batch=BATCH,
         rounds=21,
+    )
+
+
+@pytest.mark.small
+def test_arrays_as_arguments(compare, queue, program, ours, theirs, tuned):
+    as_array = functools.cache(xp.asarray)
+    compare(
+        "Launch, 3 arrays and a number",
+        ours(
+            four_arguments(program["four"], queue),
+            arguments=lambda *given: (*map(as_array, given[:3]), given[3]),
+        ),
+        theirs(tuned),
+        expected=adding(lambda a: a + 1),
+        batch=BATCH,
     )
 
 

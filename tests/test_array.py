@@ -11,6 +11,7 @@ from support import is_simulator, output_of, require, require_concurrency, requi
 import clcommons as cl
 import clcommons.array as xp
 from clcommons.codegen import kernel_cache, operations
+from clcommons.programs.launch.state import KernelState
 
 pytestmark = pytest.mark.usefixtures("queue")
 
@@ -255,6 +256,33 @@ def test_kernels_take_any_view(program):
     assert np.array_equal(out, model.T.ravel() + 1)
     with pytest.raises(TypeError, match="needs int elements"):
         program["add"](1, xp.ones(1, dtype=xp.float32), 1)
+
+
+def test_a_kernel_between_expressions_needs_no_python_checks(program, monkeypatch):
+    x, totals = xp.asarray([1, 2], dtype=xp.int32), []
+    for _ in range(3):
+        squares = x * x
+        program["add"](2, x, 1)
+        totals.append(int(squares.sum()))
+        monkeypatch.setattr(KernelState, "launch", KernelState.launch if len(totals) < 2 else None)
+    assert totals == [5, 13, 25]
+
+
+def test_a_kernel_follows_an_array_that_has_moved_or_is_released(program, monkeypatch):
+    x, whole = xp.asarray([1, 2], dtype=xp.int32), xp.zeros((2, 1), dtype=xp.int32)
+    flat = whole.reshape(2)
+    for _ in range(3):
+        x *= 2
+        for array in (x, x, flat):
+            program["add"](2, array, 1)
+    assert (x.tolist(), whole.tolist()) == ([22, 30], [[3], [3]])
+    program["add"](2, x, 0)
+    with monkeypatch.context() as patch:
+        patch.delattr(xp.Array, "_for_kernel")  # the C launch knows it by now
+        program["add"](2, x, 1)
+    x.release()
+    with pytest.raises(cl.ReleasedError):
+        program["add"](2, x, 1)
 
 
 def test_buffers_and_arrays_share_memory():

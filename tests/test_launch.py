@@ -433,6 +433,16 @@ def test_parameters(program):
     assert (str(a), program["scale"].num_args) == ("float a", 3)
 
 
+@pytest.mark.parametrize("name", ["uchar", "uint", "long", "ulong"])
+def test_the_c_launch_knows_the_range_of_an_integer(queue, kernels, name):
+    kernel, dtype = kernels[f"put_{name}"], getattr(cl.dtypes, name)
+    put(kernel, dtype, 0)
+    for value in (-(2**63) - 1, -1, 255, 2**32, 2**63, np.uint64(2**64 - 1), 2**64):
+        is_in_range = np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max
+        expected = str(value) if is_in_range else "OverflowError"
+        assert outcome(kernel, dtype, value, queue).startswith(expected)
+
+
 def test_repeated_launches_need_no_python_checks(program, kernels, monkeypatch):
     with cl.with_release([ints([0] * 4) for _ in range(2)]) as buffers, cl.Buffer(1, OUTER) as out:
 
@@ -443,6 +453,7 @@ def test_repeated_launches_need_no_python_checks(program, kernels, monkeypatch):
                 program["reverse"](4, x, cl.Local(n + 2, np.int32), local_size=2)
                 program["add"](np.int64(4), x.reshape(1, 4)[0], cl.ErrorCode.SUCCESS)
                 program["add"]([4], x.view("i4"), 0)
+            kernels["put_ulong"](1, out.view("V1"), 2**64 - n)
             kernels["put_outer"](1, out, np.zeros(1, OUTER))
             for pair in ([n, 1], complex(n), np.array([n, 0.5])):
                 kernels["put_float2"](1, out.view("V1"), pair)

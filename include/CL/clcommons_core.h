@@ -16,7 +16,8 @@
     X(QueueState) X(EventState) X(Storage) X(KernelState) X(Layout) X(HazardTracker) X(Use)        \
     X(Scope) X(Plan) X(Rule) X(Local) X(Lock) X(Origin) X(live) X(trackers) X(postpone) X(warn)    \
     X(is_finalizing) X(error_for) X(in_use) X(unused) X(scope_stack) X(outermost_scope)            \
-    X(choose_queue) X(submit_general) X(call_step) X(finish_verb) X(integers) X(launch_kind)
+    X(choose_queue) X(submit_general) X(call_step) X(finish_verb) X(integers) X(launch_kind) \
+    X(KernelArgument)
 #define FIELDS(X)                                                                                  \
     X(Handle, _owner) X(Handle, _released) X(Handle, _resource) X(Memory, _layout) X(Scope, queue) \
     X(Resource, exported) X(Resource, holds) X(Resource, kept) X(Resource, lock)                   \
@@ -33,8 +34,8 @@
     X(HazardTracker, writes) X(Use, inherited) X(Use, position) X(Use, start) X(Use, stop)         \
     X(Plan, default_local) X(Plan, kernel) X(Plan, local_budget) X(Plan, local_for_global)         \
     X(Plan, local_sizes) X(Plan, rules) X(Local, item) X(Local, nbytes) X(Rule, dtypes)            \
-    X(Rule, form) X(Rule, last) X(Rule, numbers) X(Rule, parameter_type) X(Rule, writes)       \
-    X(Storage, host_address)
+    X(Rule, form) X(Rule, last) X(Rule, numbers) X(Rule, parameter_type) X(Rule, writes)           \
+    X(Storage, host_address) X(KernelArgument, _stand_in)
 #define NAMES(X) X(dtype) X(local_size) X(offset) X(queue) X(wait_for) X(prune) X(retire) \
     X(retain_reference) X(release_reference)
 

@@ -23,7 +23,7 @@ from clcommons.memory.buffer import Buffer, allocate
 from clcommons.memory.flags import READ_ONLY
 from clcommons.memory.layout import derived, strided_layout
 from clcommons.memory.mapping import Mapped
-from clcommons.objects.handle import lock_of, state_of
+from clcommons.objects.handle import state_of
 from clcommons.programs.launch.arguments import KernelArgument
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -282,7 +282,7 @@ class Array(NumPyMethods, KernelArgument):
 
     def release(self) -> None:
         """Let go of the memory. Views and expressions that still need it keep it."""
-        node, self._node = self._node, _RELEASED
+        node, self._node, self._stand_in = self._node, _RELEASED, None
         self._device.evaluator.pending.pop(node, None)
 
     def __enter__(self) -> Self:
@@ -303,11 +303,7 @@ class Array(NumPyMethods, KernelArgument):
         )
 
     def _buffer(self) -> Buffer:
-        """A view of the same memory. Even a twin's command on it follows the arrays' work."""
-        buffer = _buffer_of(self._device.evaluator.compute(self._node))
-        with lock_of(buffer):
-            state_of(buffer).hazards.inherit()
-        return buffer
+        return _shared_buffer(stored_node(self))
 
     def wrap(self) -> Buffer:
         """A `Buffer` on the same memory, which the caller owns. `cl.wrap` calls this.
@@ -338,7 +334,14 @@ class Array(NumPyMethods, KernelArgument):
             is_contiguous(node)
             and not node.offset * node.dtype.itemsize % evaluator.context.alignment
         ):
-            return self._buffer(), None
+            if writes:  # the launch would do it too, but then not in C
+                state_of(node.buffer).hazards.announce_write()
+            buffer = _shared_buffer(node)
+            if self._stand_in is None:
+                self._stand_in = buffer if buffer is node.buffer else buffer.retain()
+                if self._node is not node:  # another thread has updated it in place
+                    self._stand_in = None
+            return buffer, None
         if writes:
             check_writable(node)
         copy = self.copy()
@@ -349,6 +352,7 @@ class Array(NumPyMethods, KernelArgument):
 def new_array(device: ArrayDevice, node: Node, is_alone: bool = True) -> Array:
     array = object.__new__(Array)
     array._device, array._node, array._is_alone = device, node, is_alone
+    array._stand_in = None
     return array
 
 
@@ -395,12 +399,20 @@ def _buffer_of(node: Node) -> Buffer:
     buffer: Buffer = node.buffer
     whole, size = layout_of(buffer), node.dtype.itemsize
     is_alike = whole.dtype is node.dtype and whole.shape == node.shape
-    if is_alike and not node.offset and is_contiguous(node):
+    if is_alike and not node.offset and node.strides == dense_strides(node.shape):
         return buffer
     strides = tuple([stride * size for stride in node.strides])
     return view_of(
         buffer, derived(strided_layout, node.shape, node.dtype, node.offset * size, strides)
     )
+
+
+def _shared_buffer(node: Node) -> Buffer:
+    """A view for use outside the arrays. Even a twin's command on it follows their work."""
+    storage = state_of(node.buffer)
+    with storage.lock:
+        storage.hazards.inherit()
+    return _buffer_of(node)
 
 
 def check_writable(node: Node) -> None:
@@ -442,6 +454,7 @@ def update(target: Array, result: Array) -> Array:
         # Nothing else can see its memory, so it can simply become the result, which stays fusible.
         result = result.astype(old.dtype, copy=False) if node.dtype is not old.dtype else result
         target._node, result._node = result._node, old
+        target._stand_in = result._stand_in = None
     else:
         assign(target, result)
     return target

@@ -112,18 +112,15 @@ def asarray(
             return _from_host(obj, dtype, chosen_device(device), copy)
         with buffer:
             obj = _over(buffer)
-    target = obj.device if device is None else chosen_device(device)
-    wanted = obj.dtype if dtype is None else target.checked(dtype)
-    if target is obj.device and wanted == obj.dtype and not copy:
+    here, own = obj.device, obj.dtype
+    target = here if device is None else chosen_device(device)
+    wanted = own if dtype is None or dtype is own else target.checked(dtype)
+    if target is here and wanted == own and not copy:
         return obj  # type: ignore[no-any-return]
     if copy is False:
-        raise ValueError(
-            f"copy=False cannot give {wanted} on {target} for {obj.dtype} on {obj.device}"
-        )
+        raise ValueError(f"copy=False cannot give {wanted} on {target} for {own} on {here}")
     return (
-        cast(obj, wanted)
-        if target is obj.device
-        else _from_host(np.asarray(obj), wanted, target, None)
+        cast(obj, wanted) if target is here else _from_host(np.asarray(obj), wanted, target, None)
     )
 
 

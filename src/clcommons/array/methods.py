@@ -185,7 +185,7 @@ class NumPyMethods:
         return self if dtype is None else self.astype(dtype, copy=False)
 
     def _along(self, axis: int | None) -> Self:
-        return self.ravel() if axis is None else self
+        return self.reshape(-1) if axis is None and self.ndim != 1 else self
 
     def copy(self) -> Self:
         """A copy, in C order."""
@@ -248,7 +248,7 @@ class NumPyMethods:
     def item(self, *index: Any) -> Any:
         """One element as a Python number: the only one, or the one at a flat or a full index."""
         key: Any = index[0] if len(index) == 1 else index
-        chosen = self[key or ...] if isinstance(key, tuple) else self.ravel()[key]
+        chosen = self[key or ...] if isinstance(key, tuple) else self.reshape(-1)[key]
         if chosen.size != 1:
             raise ValueError(
                 f"an array of shape {self.shape} is not one number; use any(), all() or an index"

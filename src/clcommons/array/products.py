@@ -14,6 +14,7 @@ from clcommons.array.elementwise import conj
 from clcommons.array.manipulation import broadcast_to, moveaxis, permute_dims
 from clcommons.array.shapes import Shape, broadcast, normalize_axis_tuple
 from clcommons.array.statistical import sum
+from clcommons.codegen.expression import Node, stored
 from clcommons.codegen.products import tiled_product
 from clcommons.conversion import DType
 
@@ -30,13 +31,17 @@ def matrix_transpose(x: Array, /) -> Array:
 def _sum_of_products(a: Array, b: Array, axis: int) -> Array:
     dtype = result_type(a, b)
     wide = np.dtype(np.float32) if dtype == np.float16 else dtype
-    products = a.astype(wide, copy=False) * b.astype(wide, copy=False)
-    return sum(products, axis=axis, dtype=wide).astype(dtype, copy=False)
+    products = asarray(a, dtype=wide) * asarray(b, dtype=wide)
+    return asarray(sum(products, axis=axis, dtype=wide), dtype=dtype)
 
 
-def _as_stack(x: Array, batch: Shape) -> Array:
-    shape = *batch, *x.shape[-2:]
-    return (x if x.shape == shape else broadcast_to(x, shape)).reshape(-1, *shape[-2:])
+def _as_stack(x: Array, batch: Shape, dtype: DType) -> Node:
+    """The stored matrices of `x`, along one first axis."""
+    x = asarray(x, dtype=dtype)
+    if batch:
+        return stored_node(broadcast_to(x, (*batch, *x.shape[-2:])).reshape(-1, *x.shape[-2:]))
+    node = stored_node(x)
+    return stored(node.buffer, dtype, (1, *node.shape), node.offset, (0, *node.strides))
 
 
 def _by_tiles(a: Array, b: Array, shape: Shape, dtype: DType) -> Array:
@@ -47,12 +52,14 @@ def _by_tiles(a: Array, b: Array, shape: Shape, dtype: DType) -> Array:
         out.imag[...] = matmul(a.real, b.imag) + matmul(a.imag, b.real)
         return out
     wide = dtype if dtype.itemsize >= 4 else np.dtype("f4" if dtype.kind == "f" else "i4")
-    left, right = (_as_stack(x.astype(wide, copy=False), shape[:-2]) for x in (a, b))
-    evaluator, nodes = a.device.evaluator, (stored_node(left), stored_node(right))
-    parts = new_array(a.device, tiled_product(evaluator.cache, *nodes, evaluator.queue))
-    evaluator.wait_for_host_memory(nodes, evaluator.queue)
-    total = parts if len(parts) == 1 else sum(parts, axis=0, dtype=wide)
-    return total.reshape(shape).astype(dtype, copy=False)
+    device, nodes = a.device, [_as_stack(x, shape[:-2], wide) for x in (a, b)]
+    evaluator, queue = device.evaluator, device.evaluator.queue
+    parts = tiled_product(evaluator.cache, nodes[0], nodes[1], queue)
+    evaluator.wait_for_host_memory(nodes, queue)
+    if (count := parts.shape[0]) == 1:
+        return asarray(new_array(device, stored(parts.buffer, wide, shape)), dtype=dtype)
+    stack = new_array(device, stored(parts.buffer, wide, (count, *shape)))
+    return asarray(sum(stack, axis=0, dtype=wide), dtype=dtype)
 
 
 def matmul(x1: Any, x2: Any, /) -> Array:

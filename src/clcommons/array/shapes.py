@@ -28,7 +28,8 @@ def broadcast(*shapes: Shape) -> Shape:
 
 
 def to_shape(shape: Any) -> Shape:
-    lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+    is_many = type(shape) is not int and np.iterable(shape)
+    lengths = tuple(map(operator.index, shape if is_many else [shape]))
     if min(lengths, default=0) < 0:
         raise ValueError(f"negative dimensions are not allowed, as in the shape {lengths}")
     return lengths

@@ -13,7 +13,7 @@ from clcommons.execution.context_state import ContextResource, ContextState
 from clcommons.execution.event_state import EventState, Failure, as_event, do_nothing
 from clcommons.execution.modes import FENCES, FOLLOWS, HELD
 from clcommons.objects import scopes, workers
-from clcommons.objects.handle import lock_of, state_in
+from clcommons.objects.handle import lock_of, state_in, state_of
 from clcommons.objects.resource import KNOWN
 from clcommons.raw import core, lib
 from clcommons.raw.calls import NULL, CData, call, create
@@ -205,6 +205,8 @@ def choose_queue(context: ContextState, queue: Any) -> QueueState:
         queue = scopes.current().queue
         if queue is None or lock_of(queue) is not context.lock:
             return context.default_queue or default_queue(context)
+        current: QueueState = state_of(queue)
+        return current
     if type(getattr(queue, "_resource", None)) is not QueueState:
         raise TypeError(f"queue must be a Queue, not {kind_of(queue)}")
     chosen: QueueState = state_in(context, queue, "queue")

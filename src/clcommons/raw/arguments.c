@@ -5,7 +5,6 @@
  */
 #include <CL/clcommons_core.h>
 #include <float.h>
-#include <math.h>
 
 /* A rule's `form` is the bytes of this. */
 struct form {
@@ -37,11 +36,13 @@ static int pack_number(PyObject *value, const struct form *form, char *out) {
         else *(double *)out = wide;
         return 1;
     }
-    long long number = PyLong_AsLongLong(value);
+    PyObject *whole = PyNumber_Index(value);
+    if (!whole) return 0;
+    int is_signed = form->kind == 'i', bits = 8 * form->width - is_signed;
+    int64_t number = is_signed ? PyLong_AsLongLong(whole) : (int64_t)PyLong_AsUnsignedLongLong(whole);
+    Py_DECREF(whole);
     if (number == -1 && PyErr_Occurred()) return 0;
-    if (form->kind == 'u' && number < 0) return 0;
-    int bits = 8 * form->width - (form->kind == 'i');
-    if (bits < 63 && (number >= 1LL << bits || number < -(1LL << bits))) return 0;
+    if (bits < 63 && (number >= 1LL << bits || number < -(1LL << bits) * is_signed)) return 0;
     if (form->width == 1) *(uint8_t *)out = (uint8_t)number;
     else if (form->width == 2) *(uint16_t *)out = (uint16_t)number;
     else if (form->width == 4) *(uint32_t *)out = (uint32_t)number;
@@ -102,6 +103,8 @@ cl_int clc_set_prepared(cl_kernel kernel, cl_uint index, PyObject *rule, PyObjec
 
 /* What the driver is given for a wrapper that such a parameter has accepted, or NULL. */
 static PyObject *checked_argument(struct command *c, PyObject *rule, PyObject *value) {
+    int may_stand_in = !IS(value, Buffer) && c->mode == CLC_PLAIN && IS_A(value, KernelArgument);
+    if (may_stand_in && !(value = FIELD(value, KernelArgument, _stand_in))) return NULL;
     PyObject *resource = live_resource(value), *layout = Py_None;
     if (clc_add_access(c, value, FIELD(rule, Rule, writes) == Py_True)) {
         layout = FIELD(value, Memory, _layout);

@@ -1,6 +1,5 @@
 /* Adds the core's Python functions to the extension, and defines a context's lock. */
 #include <CL/clcommons_core.h>
-#include <structmember.h>
 
 struct python python;
 int clc_forked;

@@ -5,7 +5,6 @@
  * the enqueue, so threads may share a kernel.
  */
 #include <CL/clcommons_core.h>
-#include <structmember.h>
 
 enum { MOST_ARGUMENTS = 128 };
 
@@ -156,7 +155,7 @@ static PyObject *accelerate(PyObject *module, PyObject *given) {
                           &methods[0].ml_doc, checked_methods + 1, &methods[1].ml_doc))
         return NULL;
     Py_INCREF(given); /* all of it stays in use */
-    PyMemberDef members[] = {{"__vectorcalloffset__", T_PYSSIZET, vectorcall_offset, READONLY}, {0}};
+    PyMemberDef members[] = {{"__vectorcalloffset__", Py_T_PYSSIZET, vectorcall_offset, Py_READONLY}, {0}};
     PyType_Slot slots[] = {
         {Py_tp_call, (void *)first_call}, {Py_tp_methods, methods}, {Py_tp_members, members}, {0}};
     PyType_Spec spec = {name, (int)(vectorcall_offset + sizeof(void *)), 0,

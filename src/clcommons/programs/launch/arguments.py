@@ -44,9 +44,15 @@ _NULL_HANDLE = handle_bytes(NULL)
 
 
 class KernelArgument:
-    """The base of objects that are no buffer but can stand for one in a launch, as arrays do."""
+    """The base of objects that are no buffer but can stand for one in a launch, as arrays do.
 
-    __slots__ = ()
+    Attributes:
+        _stand_in: The buffer that a plain launch in C may take without asking, or `None`. It must
+            be an owner, since only an owner outlasts the launch if another thread drops it.
+    """
+
+    __slots__ = ("_stand_in",)
+    _stand_in: Buffer | None
 
     def _for_kernel(
         self, is_pointer: bool, writes: bool
@@ -134,7 +140,7 @@ class Rule:
         )
 
 
-core.register(Rule=Rule, Local=Local, integers=INTEGERS)
+core.register(Rule=Rule, Local=Local, KernelArgument=KernelArgument, integers=INTEGERS)
 
 
 class ValueRule(Rule):

@@ -1,6 +1,5 @@
 """Kernels, and launching them."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -51,16 +50,23 @@ def accelerated[T](checked: T) -> T:
 
 
 def _stand_ins(rules: Sequence[Rule], args: Sequence[object]) -> tuple[Sequence[object], list[Any]]:
-    """The arguments as the C launch is likeliest to know them, and what must follow the launch."""
-    if len(args) != len(rules):
-        return args, []
-    plain: list[object] = []
+    """The arguments as the C launch is likeliest to know them, and what must follow the launch.
+
+    If none differs, they are `args` itself.
+    """
+    plain: Any = args
     endings: list[Any] = []
-    for rule, value in zip(rules, args, strict=True):
-        if isinstance(value, KernelArgument):
-            value, ending = value._for_kernel(isinstance(rule, ObjectRule), rule.writes)
-            endings += filter(None, [ending])
-        plain.append(rule.plainer(value))
+    for index, given in enumerate(args if len(args) == len(rules) else ()):
+        value, rule = given, rules[index]
+        if isinstance(given, KernelArgument):
+            value, ending = given._for_kernel(isinstance(rule, ObjectRule), rule.writes)
+            if ending:
+                endings.append(ending)
+        elif type(given) not in (int, float):
+            value = rule.plainer(given)
+        if value is not given:
+            plain = list(args) if plain is args else plain
+            plain[index] = value
     return plain, endings
 
 
@@ -139,23 +145,36 @@ class KernelBase(ContextObject[KernelState]):
         mode: int,
     ) -> Any:
         """A launch that the C methods have declined, since something about it is new or unusual."""
-        chosen, events = choose_queue(self._live().context, queue), event_list(wait_for)
-        work, state = worksize.parse(global_size, local_size, offset), self._checker()
+        state = self._checker()
         plain, endings = _stand_ins(state.rules or (), args)
-        if any(map(operator.is_not, plain, args)) or list in map(
-            type, (global_size, local_size, offset)
+        if (
+            isinstance(global_size, list)
+            or isinstance(local_size, list)
+            or isinstance(offset, list)
         ):
+            global_size, local_size, offset = worksize.parse(global_size, local_size, offset)
+            plain = list(plain)
+        if plain is not args:
             again: Any = self.enqueue if mode == EVENT else self
-            sizes, local, start = work
             event = again(
-                sizes, *plain, local_size=local, offset=start, queue=chosen, wait_for=events
+                global_size,
+                *plain,
+                local_size=local_size,
+                offset=offset,
+                queue=queue,
+                wait_for=wait_for,
             )
+            if not endings:
+                return event
+            chosen = choose_queue(state.context, queue)
             for ending in endings:
                 ending(chosen)
-            if event is None or not endings:
-                return event
+            if event is None:
+                return None
             with event:  # the caller's event must include what came after the launch
                 return submit(CommandType.MARKER, None, (), (), chosen, (), EVENT | FOLLOWS)
+        chosen, events = choose_queue(state.context, queue), event_list(wait_for)
+        work = worksize.parse(global_size, local_size, offset)
         values = state.check(args)
         for rule, value in zip(state.rules or (), values, strict=True):
             if rule.writes and isinstance(value, Memory):
