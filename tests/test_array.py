@@ -73,6 +73,7 @@ def assert_agrees(ours, theirs, tolerance=1e-5):
         "xp.tensordot(n, n, axes=([0, 2], [0, 2]))",
         "np.add.reduce(np.sin(a) + np.ones(7, 'f4'))",
         "np.concatenate([a, a], 1).clip(0.2, 0.4)",
+        "np.float32(2) * n.astype('i2') + np.where(n > np.int64(0), np.uint8(200), n > np.True_)",
         "np.less(b, 0.5, dtype=bool)",
         "np.fabs(n.astype('i2'))",
         "np.add(100, np.uint8([200]), out=i[:1])",
@@ -401,6 +402,7 @@ def test_a_device_without_doubles(monkeypatch):
         assert {x.dtype for x in (pixels / 255, pixels.mean(), xp.asarray([0.5]), xp.ones(1))} == {
             xp.float32
         }
+        assert (pixels * np.float64(2)).dtype == xp.where(pixels, np.float64(2), 0).dtype == "f4"
         assert xp.sqrt(pixels / 255).tolist() == [0, 1]
         for ask in (lambda: xp.asarray(np.ones(2)), lambda: pixels.astype(xp.float64)):
             with pytest.raises(cl.UnsupportedError, match="dtype=float32"):

@@ -11,7 +11,7 @@ import numpy as np
 from clcommons.array.device import ArrayDevice, chosen_device
 from clcommons.array.evaluation import copy_of
 from clcommons.array.methods import NumPyMethods, namespace
-from clcommons.array.promotion import WEAK_TYPES, constant, resolve
+from clcommons.array.promotion import NUMBER_TYPES, constant, resolve
 from clcommons.array.shapes import Shape, broadcast
 from clcommons.codegen.expression import SCALAR, Node, ReadOnlyNode, Typed, dense_strides, stored
 from clcommons.codegen.operations import COPY
@@ -55,7 +55,7 @@ def _defers_to(other: object) -> bool:
 
 def _operator(name: str, is_reflected: bool = False) -> Callable[["Array", Any], "Array"]:
     def method(self: "Array", other: Any) -> Any:
-        if type(other) is not Array and type(other) not in WEAK_TYPES and _defers_to(other):
+        if type(other) is not Array and type(other) not in NUMBER_TYPES and _defers_to(other):
             return NotImplemented
         return apply(name, other, self) if is_reflected else apply(name, self, other)
 
@@ -503,13 +503,12 @@ def device_of(*operands: Any) -> ArrayDevice:
 
 
 def as_operand(x: Any, device: ArrayDevice) -> Any:
-    """An array, or one of Python's numbers, which take their dtype from the other operands."""
-    if type(x) is Array or type(x) in WEAK_TYPES:
+    """An array, or a number, which needs no memory."""
+    if type(x) is Array or type(x) in NUMBER_TYPES:
         return x
-    if isinstance(x, int | float | complex) and not isinstance(x, np.generic):
+    if isinstance(x, int | float | complex):
         return next(kind(x) for kind in (int, float, complex) if isinstance(x, kind))  # type: ignore[arg-type]
-    dtype = device.narrowed(x.dtype) if isinstance(x, np.generic) else None
-    return namespace().asarray(x, dtype=dtype, device=device)
+    return namespace().asarray(x, device=device)
 
 
 def apply(name: str, x: Any, y: Any = _ABSENT) -> Array:
@@ -523,8 +522,8 @@ def apply(name: str, x: Any, y: Any = _ABSENT) -> Array:
     device = (
         x._device if is_left and not (is_right and y._device is not x._device) else device_of(x, y)
     )
-    left: Any = x._node.dtype if is_left else WEAK_TYPES.get(type(x))
-    right: Any = y._node.dtype if is_right else WEAK_TYPES.get(type(y))
+    left: Any = x._node.dtype if is_left else NUMBER_TYPES.get(type(x))
+    right: Any = y._node.dtype if is_right else NUMBER_TYPES.get(type(y))
     if left is None or right is None:
         return apply(name, as_operand(x, device), as_operand(y, device))
     op = device.operations.get((name, left, right)) or resolve(device, name, left, right)

@@ -79,7 +79,9 @@ def _edges(a: Array, bins: Any, limits: Any) -> Any:
     bins = np.asarray(bins) if type(bins) is Array else bins
     is_needed = a.size and limits is None and not np.ndim(bins)
     extremes = np.array([a.min().item(), a.max().item()] if is_needed else [], a.dtype)
-    return np.histogram_bin_edges(extremes, bins, None if limits is None else [*map(float, limits)])
+    if limits is not None:  # their dtypes help to decide that of the edges
+        limits = [np.asarray(end)[()] if type(end) is Array else end for end in limits]
+    return np.histogram_bin_edges(extremes, bins, limits)
 
 
 def histogram(

@@ -26,7 +26,7 @@ from clcommons.array import (
 from clcommons.array.array_object import Array, apply, as_operand, device_of, stored_node
 from clcommons.array.creation import asarray, asarrays
 from clcommons.array.methods import deliver
-from clcommons.array.promotion import WEAK_TYPES
+from clcommons.array.promotion import NUMBER_TYPES
 from clcommons.array.shapes import reduced_axes
 from clcommons.codegen.operations import UFUNCS
 from clcommons.objects.handle import state_of
@@ -64,7 +64,9 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], named: dic
     operands = [as_operand(x, device) for x in inputs]
     if "dtype" in named or Array not in map(type, operands):
         # `dtype` is the result's, and NumPy knows which inputs lead to that.
-        kinds: list[Any] = [x.dtype if type(x) is Array else WEAK_TYPES[type(x)] for x in operands]
+        kinds: list[Any] = [
+            x.dtype if type(x) is Array else NUMBER_TYPES[type(x)] for x in operands
+        ]
         wanted = device.checked(named["dtype"]) if "dtype" in named else None
         dtypes = ufunc.resolve_dtypes((*kinds, None), signature=(*[None] * len(kinds), wanted))
         operands = [

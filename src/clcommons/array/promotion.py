@@ -1,4 +1,4 @@
-"""The dtypes of an operation, and Python's numbers as operands. NumPy decides both."""
+"""The dtypes of an operation, and numbers as operands. NumPy decides both."""
 
 from typing import Any
 
@@ -10,8 +10,10 @@ from clcommons.codegen.operations import UFUNCS
 from clcommons.conversion import DType
 
 BOOL = np.dtype(bool)
-WEAK_TYPES = {int: int, float: float, complex: complex, bool: BOOL}
-"""Python's numbers, as `resolve_dtypes` takes them."""
+NUMBER_TYPES: dict[type, Any] = {int: int, float: float, complex: complex, bool: BOOL} | {
+    dtype.type: np.dtype(dtype.name) for dtype in map(np.dtype, "?bBhHiIlLqQefdFD")
+}
+"""Each kind of number, as `resolve_dtypes` takes it. Only NumPy's have a dtype of their own."""
 
 _EXACT_IN_FLOAT = 2**24
 _DOUBLE, _SINGLE = np.dtype(np.float64), np.dtype(np.float32)
