@@ -232,6 +232,16 @@ def test_a_seed_gives_the_same_numbers_on_every_device():
     assert len({int(child.integers(2**62)) for child in generator.spawn(3)}) == 3
 
 
+def test_a_number_does_not_depend_on_the_loop_that_makes_it():
+    def draw(shape):
+        return xp.random.default_rng(5).random(shape, xp.float32)
+
+    stored, zeros = draw(6600), xp.asarray(np.zeros((66, 101), "f4"))
+    in_short_rows = draw((66, 100)) + zeros[:, 1:]
+    assert np.array_equal(np.asarray(in_short_rows).ravel(), np.asarray(stored))
+    assert draw((2, 3300)).sum(1).tolist() == stored.reshape(2, 3300).sum(1).tolist()
+
+
 def test_distributions():
     generator, count = xp.random.default_rng(1), 2000 if is_simulator() else 200_000
     error = 5 / count**0.5

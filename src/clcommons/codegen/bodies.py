@@ -27,10 +27,11 @@ from clcommons.codegen.expression import (
 )
 from clcommons.codegen.geometry import GIVEN, geometry
 from clcommons.codegen.kernel_cache import kernel_file
-from clcommons.codegen.operations import vector_function
+from clcommons.codegen.operations import NUMBERS_IN_A_BLOCK, vector_function
 
 _MAX_NAME = 60
 _LANES = 16
+_MOST_REPEATED = 40  # nodes in a body whose code is written several times over
 
 
 class Body:
@@ -83,16 +84,27 @@ class Body:
         """A statement that sets an element of one of the outputs."""
         raise NotImplementedError
 
-    def statements(self, strip: str | None, sink: str) -> str:
+    def shared_blocks(self, axis: str) -> tuple[int, str]:
+        """How many strips share their random blocks, and a test of being at the first of them."""
+        return 1, ""
+
+    def statements(self, strip: str | None, sink: str, strips: int = 1) -> str:
         """Compute `$value` and run `sink`: at one index, or for a strip along `"k"` or `"r"`."""
         return _for_strip(strip, sink.replace("$value", self.text[3]))
 
 
-def _for_strip(strip: str | None, statements: str) -> str:
+def _for_strip(strip: str | None, statements: str, strips: int = 1) -> str:
     for axis in "kr":
         statements = statements.replace(
             f"${axis.upper()}", f"(${axis} + $j)" if axis == strip else f"${axis}"
         )
+    if strips > 1:  # each turn takes one element from each of them
+        work = statements.replace("$sums[$j]", "$sums[$i]")
+        parts = (
+            f"{{\nconst int $ahead = {n} * STRIP, $j = $i + $ahead;\n{work}}}\n"
+            for n in range(strips)
+        )
+        return f"for (int $i = 0; $i < STRIP; $i++) {{\n{''.join(parts)}}}\n"
     return (
         f"for (int $j = 0; $j < $n; $j++) {{\n{statements}}}\n"
         if strip
@@ -202,6 +214,25 @@ class ExpressionBody(Body):
                     terms.append(coordinate + f" * ${axis}s{place}_{operand}" * (stride == GIVEN))
         return " + ".join(terms) or "0"
 
+    def _running_indices(self, axis: str) -> dict[int, str]:
+        """By their nodes' numbers, the indices that count along a strip, at its start."""
+        operands = (
+            n for n, (op, *_) in enumerate(self._structure) if op.operation in (LOAD, INDEX)
+        )
+        return {
+            number: self._offset(operand, None)
+            for operand, number in enumerate(operands)
+            if self._structure[number][0].operation is INDEX
+            and self._pattern["kr".index(axis)][-1][operand] == 1
+        }
+
+    def shared_blocks(self, axis: str) -> tuple[int, str]:
+        strips = max(NUMBERS_IN_A_BLOCK.get(op.operation, 1) for op, *_ in self._structure)
+        starts = self._running_indices(axis).values()
+        if not starts or len(self._structure) > _MOST_REPEATED:
+            return 1, ""
+        return strips, " && ".join(f"({start}) % ({strips} * STRIP) == 0" for start in starts)
+
     def store(self, number: int, value: str, strip: str | None) -> str:
         operand = len(self._pattern.kept[0]) - len(self._outputs) + number
         dtype = self._outputs[number]
@@ -238,13 +269,18 @@ class ExpressionBody(Body):
                 texts.append(numbers.cast(f"$t{arg}", given.dtype, wanted))
         return texts
 
-    def statements(self, strip: str | None, sink: str) -> str:
+    def statements(self, strip: str | None, sink: str, strips: int = 1) -> str:
         """A CPU's compiler makes vector code of a loop over a strip, but not of a built-in in it.
 
         So each such built-in gets a loop of its own, over vectors, between the stages of the rest.
         Values pass between stages in arrays, but for inputs, which are simply read again.
         """
         structure, texts = self._structure, self._expressions(strip)
+        length = f"{strips} * STRIP"
+        if strip and strips > 1:
+            # With indices put together from bits, the compiler computes each random block once.
+            for number, start in self._running_indices(strip).items():
+                texts[number] = f"((long)({start}) & -{length}) | ($i & STRIP - 1) | $ahead"
         stages: list[int] = []
         built_ins: dict[int, str] = {}
         for number, (op, *args) in enumerate(structure):
@@ -271,19 +307,19 @@ class ExpressionBody(Body):
                     text = texts[number] if is_made_here or not args else f"$a{number}[$j]"
                     lines.append(f"const {name} $t{number} = {text};\n")
                 if is_made_here and any(number in later for later in needs[stage + 1 :]):
-                    arrays.append(f"{name} $a{number}[STRIP];\n")
+                    arrays.append(f"{name} $a{number}[{length}];\n")
                     lines.append(f"$a{number}[$j] = $t{number};\n")
             for number in (n for n in built_ins if stages[n] == stage + 1):
                 op, *args = structure[number]
                 names = [f"$a{number}", f"$b{number}"][: len(args)]
-                arrays += [f"{numbers.computed_as(op.dtype)} {name}[STRIP];\n" for name in names]
+                arrays += [f"{numbers.computed_as(op.dtype)} {name}[{length}];\n" for name in names]
                 lines += [
                     f"{name}[$j] = {text};\n"
                     for name, text in zip(names, self._operands(op, args), strict=True)
                 ]
                 vector_loops.append(_vector_loop(built_ins[number], op.dtype, names))
             ending = sink.replace("$value", f"$t{self.roots[0]}") if stage == last else ""
-            code += [_for_strip(strip, "".join(lines) + ending), *vector_loops]
+            code += [_for_strip(strip, "".join(lines) + ending, strips), *vector_loops]
         return "".join(arrays + code)
 
 

@@ -126,7 +126,16 @@ def _source(
             return body.locate(axis)
         if word == "LONGEST":
             return body.longest_strip(axis, f"min((IDX)STRIP, $stop - ${axis})")
-        return body.statements(axis, sink(axis))
+        work = body.statements(axis, sink(axis))
+        # A reduction by columns has a total for each element of just one strip.
+        strips, test = body.shared_blocks(axis) if axis and loop != _COLUMNS_ON_CPU else (1, "")
+        if strips == 1:
+            return work
+        rest = body.longest_strip(axis, f"$stop - ${axis}")
+        return (
+            f"if ({rest} >= {strips} * STRIP && {test}) {{\n$n = {strips} * STRIP;\n"
+            f"{body.statements(axis, sink(axis), strips)}}} else {{\n{work}}}\n"
+        )
 
     loop = re.sub(r"\b(LOCATE|LONGEST|WORK)(?:_([KR]))?\b", expansion, loop)
     sizes = {"IDX": body.index_type, "ITEMS": items, "STRIP": _STRIP, "CHUNK": _CHUNK}

@@ -138,6 +138,8 @@ RANDOM_ANGLE = Operation(
     u="(int)(random_word_T(a & ~(T)512, b, c) + ((uint)(a & 512) << 21)) * (M_PI_F * 0x1p-31f)",
 )
 RANDOM_BELOW = Operation("random", COSTLY, u="random_below_T(a, b, c, d)")
+# A CPU's loop takes these together. Doubles come in twos, but Intel's compiler is slower with that.
+NUMBERS_IN_A_BLOCK = {RANDOM_FLOAT: 4, RANDOM_POSITIVE: 4}
 # Those below write through `a`, and their value means nothing.
 SCATTER = Operation(
     "scatter", biufc="d ? (a[b] = c, 0) : 0", e="d ? (vstore_half_rte(c, b, a), 0) : 0"
