@@ -28,7 +28,9 @@ DATA = {
 
 def evaluated(text, namespace):
     return eval(
-        text, {"xp": namespace, "np": np} | {name: namespace.asarray(x) for name, x in DATA.items()}
+        text,
+        {"xp": namespace, "np": np}
+        | {name: namespace.asarray(x.copy()) for name, x in DATA.items()},
     )
 
 

@@ -73,6 +73,7 @@ def test_errors_carry_their_code_and_call_through_pickling():
     assert isinstance(error, cl.OutOfMemoryError)
     assert (error.code, error.call) == (-4, "clCreateBuffer")
     assert "CL_MEM_OBJECT_ALLOCATION_FAILURE (-4)" in str(error)
+    assert type(cl.OutOfMemoryError.__new__(cl.OutOfMemoryError)) is cl.OutOfMemoryError  # as Dask
 
 
 def test_raw_calls_work_on_extracted_handles(queue):

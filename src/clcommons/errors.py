@@ -47,6 +47,9 @@ class UnsupportedError(Error):
 class OutOfMemoryError(Error, MemoryError):
     """The device or the host has no room."""
 
+    # Dask unpickles an error by calling this, and Python refuses the one from MemoryError.
+    __new__ = Exception.__new__
+
 
 class OutOfBoundsError(Error):
     """A kernel wrote past either end of a buffer that was made under `check_bounds`."""
