@@ -48,7 +48,7 @@ class OutOfMemoryError(Error, MemoryError):
     """The device or the host has no room."""
 
     # Dask unpickles an error by calling this, and Python refuses the one from MemoryError.
-    __new__ = Exception.__new__
+    __new__ = Exception.__new__  # type: ignore[assignment]
 
 
 class OutOfBoundsError(Error):
