@@ -351,6 +351,13 @@ def test_threads_share_arrays(queue):
         assert list(pool.map(work, range(200))) == [[2 + n, 3 + n] for n in range(200)]
 
 
+def test_the_size_of_a_complex_number_neither_overflows_nor_underflows():
+    z = np.array(
+        [3e37 + 4e37j, 3e-30 - 4e-30j, 0, complex(np.inf, np.nan), complex(0, np.nan)], "c8"
+    )
+    np.testing.assert_allclose(abs(xp.asarray(z)), [5e37, 5e-30, 0, np.inf, np.nan], 3e-7)
+
+
 def test_ravel_is_a_view_only_of_contiguous_elements():
     x = xp.asarray([1, 2, 3, 4], dtype=xp.int32)
     x[::2].ravel()[...] = 0

@@ -165,7 +165,10 @@ def test_the_first_extreme_of_a_long_row():
     assert int(xp.argmin(xp.asarray(data)[0] * 2)) == data[0].argmin()
 
 
-def test_counts_in_bins():
+@pytest.mark.parametrize("by_kernels", [False, True])
+def test_counts_in_bins(monkeypatch, by_kernels):
+    if by_kernels:
+        monkeypatch.setattr(host, "is_host", lambda device: False)
     count = 900 if is_simulator() else 70_000
     data, weights = np.abs(sample(count, "i4")), sample(count)
     x = xp.asarray(data)

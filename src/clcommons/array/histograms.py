@@ -1,11 +1,13 @@
 """NumPy's `bincount` and `histogram`, which the standard lacks."""
 
+import functools
 import operator
 from typing import Any
 
 import numpy as np
 
 from clcommons import algorithms
+from clcommons.array import host
 from clcommons.array.array_object import Array, device_of, node_of, stored_node
 from clcommons.array.creation import asarray, positions, zeros
 from clcommons.array.elementwise import where
@@ -63,24 +65,31 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
         raise TypeError(f"bincount takes integers, not {x.dtype}")
     if x.ndim != 1 or operator.index(minlength) < 0:
         raise ValueError(f"bincount cannot take the shape {x.shape} with minlength={minlength}")
+    operands = [x] if weights is None else [x, _checked_weights(weights, x, float)]
+    if host.is_quicker(x):  # a CPU's atomic additions are slow
+        counts: Array = host.call(functools.partial(np.bincount, minlength=minlength), *operands)
+        return counts
     stored_node(x)  # what is checked must be what is counted
     if x.size and x.dtype.kind == "i" and x.min() < 0:
         raise ValueError("bincount takes no negative numbers")
     length, bins = max(int(x.max()) + 1 if x.size else 0, minlength), x.astype(INT64)
     if weights is not None:
-        return _totals(bins, _checked_weights(weights, x, float), length)
+        return _totals(bins, operands[1], length)
     return _counts(bins, length) if length else zeros(0, dtype=INT64, device=x.device)
+
+
+def _on_host(bins: Any, limits: Any) -> tuple[Any, Any]:
+    if isinstance(bins, str):
+        raise TypeError(f"bins must be a count or the edges; the rule {bins!r} needs all the data")
+    if limits is not None:  # their dtypes help to decide that of the edges
+        limits = [np.asarray(end)[()] if type(end) is Array else end for end in limits]
+    return np.asarray(bins) if type(bins) is Array else bins, limits
 
 
 def _edges(a: Array, bins: Any, limits: Any) -> Any:
     """NumPy finds the edges, from the data's extremes alone."""
-    if isinstance(bins, str):
-        raise TypeError(f"bins must be a count or the edges; the rule {bins!r} needs all the data")
-    bins = np.asarray(bins) if type(bins) is Array else bins
     is_needed = a.size and limits is None and not np.ndim(bins)
     extremes = np.array([a.min().item(), a.max().item()] if is_needed else [], a.dtype)
-    if limits is not None:  # their dtypes help to decide that of the edges
-        limits = [np.asarray(end)[()] if type(end) is Array else end for end in limits]
     return np.histogram_bin_edges(extremes, bins, limits)
 
 
@@ -99,7 +108,15 @@ def histogram(
     a = asarray(a, device=device_of(a, weights))
     check_numeric(a.dtype, "the array for histogram", "biuf")
     a = a.astype(np.uint8) if a.dtype.kind == "b" else a
-    found = _edges(a, bins, range)
+    bins, limits = _on_host(bins, range)
+    if host.is_quicker(a):
+        operands = [a] if weights is None else [a, _checked_weights(weights, a, None)]
+        options: dict[str, Any] = {"bins": bins, "range": limits, "density": density}
+        counts, edges = host.call(
+            lambda x, w=None: np.histogram(x, weights=w, **options), *operands
+        )
+        return counts, edges
+    found = _edges(a, bins, limits)
     edges = asarray(found, dtype=a.device.narrowed(found.dtype), device=a.device)
     length = len(found) - 1
     # The first and the last place are for the elements outside.

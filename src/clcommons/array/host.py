@@ -20,8 +20,13 @@ def is_host(device: ArrayDevice) -> bool:
     return not device.evaluator.context.quirks.may_cache_host_memory
 
 
+def is_quicker(x: Array) -> bool:
+    """Whether NumPy can work on `x` where it lies, and it is large enough to repay the mapping."""
+    return x.nbytes >= _MAPPED_FROM and is_host(x.device)
+
+
 def _values(x: Array, mappings: contextlib.ExitStack) -> Any:
-    if x.nbytes >= _MAPPED_FROM and is_host(x.device):
+    if is_quicker(x):
         if is_contiguous(stored_node(x)):
             # `np.argmax` copies a read-only array, though it writes nothing.
             mapped = mappings.enter_context(x.mmap("r"))
@@ -34,7 +39,7 @@ def _values(x: Array, mappings: contextlib.ExitStack) -> Any:
 
 
 def call(function: Callable[..., Any], *arrays: Array) -> Any:
-    """The array that `function` gives, or its named tuple of them, on the device of `arrays`."""
+    """The array that `function` gives, or its tuple of them, on the device of `arrays`."""
     device = device_of(*arrays)
 
     def on_device(result: Any) -> Array:
@@ -43,7 +48,7 @@ def call(function: Callable[..., Any], *arrays: Array) -> Any:
     with contextlib.ExitStack() as mappings:
         results = function(*[_values(x, mappings) for x in arrays])
         if isinstance(results, tuple):
-            return type(results)(*map(on_device, results))
+            return getattr(results, "_make", tuple)(map(on_device, results))
         return on_device(results)
 
 
@@ -51,7 +56,7 @@ def call_into(out: Array, function: Callable[..., Any], *arrays: Array) -> Array
     """Fill a new array by a function that takes `out=`, which on a CPU saves a copy."""
     with contextlib.ExitStack() as mappings, np.errstate(all="ignore"):
         operands = [_values(x, mappings) for x in arrays]
-        if out.nbytes >= _MAPPED_FROM and is_host(out.device):
+        if is_quicker(out):
             function(*operands, out=mappings.enter_context(out.mmap("w")))
         else:
             function(*operands, out=(result := np.empty(out.shape, out.dtype)))

@@ -143,8 +143,13 @@ def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
     """The arrays joined along an axis, or with `None` flattened and joined."""
     parts, dtype = _joined(arrays)
     parts = [x.ravel() for x in parts] if axis is None else parts
-    shape = np.concatenate([np.empty(x.shape, []) for x in parts], axis or 0).shape
-    out, start, axis = new_stored(parts[0].device, shape, dtype), 0, (axis or 0) % len(shape)
+    axis = normalize_axis_index(axis or 0, parts[0].ndim)
+    if len({(x.ndim, *x.shape[:axis], *x.shape[axis + 1 :]) for x in parts}) > 1:
+        shapes = ", ".join(str(x.shape) for x in parts)
+        raise ValueError(f"the shapes {shapes} may differ only along axis {axis}")
+    shape = list(parts[0].shape)
+    shape[axis] = sum(x.shape[axis] for x in parts)
+    out, start = new_stored(parts[0].device, tuple(shape), dtype), 0
     for part in parts:
         assign(along(out, axis, start, start + part.shape[axis]), part)
         start += part.shape[axis]

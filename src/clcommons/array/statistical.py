@@ -18,7 +18,7 @@ from clcommons.codegen.numbers import Monoid
 from clcommons.conversion import DType
 
 _BOOL = np.dtype(bool)
-_LONG_SEARCH = 1 << 15
+_SHORT_SEARCH = 32
 _MANY_ROWS, _SHORT_ROW = 64, 4096
 
 
@@ -86,8 +86,8 @@ def max(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
 
 def _first_extreme(x: Array, operation: str, axis: int | None, keepdims: bool) -> Array:
     x = _ordered(x, name := f"arg{operation}", axis)
-    is_long = axis in (None, -1, x.ndim - 1) and _count(x, axis) >= _LONG_SEARCH
-    if is_long and host.is_host(x.device):  # no CPU's compiler makes vector code of this search
+    is_long = axis in (None, -1, x.ndim - 1) and _count(x, axis) > _SHORT_SEARCH
+    if is_long and host.is_quicker(x):  # no CPU's compiler makes vector code of this search
         found: Array = host.call(partial(getattr(np, name), axis=axis, keepdims=keepdims), x)
         return found
     return _reduce(x, name, numbers.first_extreme(operation, x.dtype), INT64, axis, keepdims)

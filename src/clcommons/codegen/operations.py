@@ -73,7 +73,7 @@ _ROWS = [
     Operation("sqrt", 3, f="sqrt(a)", c="c_sqrt_T(a)"),
     Operation("negative", iu="0 - (U)a", fc="-a"),
     Operation("positive", iufc="a"),
-    Operation("abs", bu="a", i="abs(a)", f="fabs(a)", c="hypot(a.x, a.y)"),
+    Operation("abs", bu="a", i="abs(a)", f="fabs(a)", c="c_abs_T(a)"),
     Operation("sign", iu="(a > 0) - (a < 0)", f="a != a ? a : (a > 0) - (a < 0)", c="c_sign_T(a)"),
     Operation("signbit", f="signbit(a)"),
     Operation("copysign", f="copysign(a, b)"),

@@ -50,6 +50,13 @@ INLINE T log_add_exp_T(T a, T b) {
     return (a > b ? a : b) + log1p(exp(-fabs(a - b)));
 }
 
+INLINE T c_abs_T(T2 a) {
+    /* This is `hypot`, in a form of which a CPU's compiler makes vector code. */
+    const T x = fabs(a.x), y = fabs(a.y), larger = x > y ? x : y, ratio = (x > y ? y : x) / larger;
+    const T size = larger * sqrt(1 + ratio * ratio);
+    return (x == INFINITY) | (y == INFINITY) ? INFINITY : x + y == 0 ? 0 : size;
+}
+
 INLINE T2 c_multiply_T(T2 a, T2 b) { return (T2)(a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x); }
 
 INLINE T2 c_divide_T(T2 a, T2 b) {
