@@ -81,7 +81,6 @@ def assert_agrees(ours, theirs, tolerance=1e-5):
         "np.add(100, np.uint8([200]), out=i[:1])",
         "np.clip(n, min=i[0] << 40)",
         "np.searchsorted(u, u)",
-        "np.isin(u[1:2].astype('i8') - i, np.tile(u, 5))",
         "np.hstack(np.unique(np.where(b > 0, np.nan, b), True, True, True)[1:])",
         "np.linalg.norm(a[None], 1, (2, 1), True)",
         "np.fft.rfft2(a, (4, 6))",
@@ -356,6 +355,11 @@ def test_the_size_of_a_complex_number_neither_overflows_nor_underflows():
         [3e37 + 4e37j, 3e-30 - 4e-30j, 0, complex(np.inf, np.nan), complex(0, np.nan)], "c8"
     )
     np.testing.assert_allclose(abs(xp.asarray(z)), [5e37, 5e-30, 0, np.inf, np.nan], 3e-7)
+
+
+def test_isin_compares_signed_with_unsigned_exactly():
+    values = xp.asarray([2**63 - 2, 2**63 - 1, -1, 5])
+    assert xp.isin(values, np.tile(DATA["u"], 5)).tolist() == [False, True, False, True]
 
 
 def test_ravel_is_a_view_only_of_contiguous_elements():
