@@ -255,10 +255,15 @@ def test_distributions():
     assert 2 <= uniform.min() < uniform.max() <= 3 and abs(uniform.mean() - 2.5) < error
     dice = np.bincount(np.asarray(generator.integers(1, 6, count, xp.uint8, endpoint=True)))
     assert np.allclose(dice / count, [0, *[1 / 6] * 6], 0, error)
+    highs = np.int8([-5, 0, 127])
+    assert generator.integers(highs, xp.asarray(highs), dtype="i1", endpoint=True).tolist() == [
+        *highs
+    ]
     order = generator.permutation(100).tolist()
     assert order != sorted(order) == list(range(100))
     for bad in (
         lambda: generator.integers(3, 3),
+        lambda: generator.integers(0, highs),
         lambda: generator.integers(300, dtype="u1"),
         lambda: generator.normal(0, -1),
     ):

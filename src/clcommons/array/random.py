@@ -44,6 +44,14 @@ def _float_type(device: ArrayDevice, dtype: Any) -> DType:
     return chosen
 
 
+def _bound(x: Any, device: ArrayDevice) -> Any:
+    """An array of integers, or one of Python's, which can be beyond any dtype."""
+    if not np.ndim(x):
+        return int(x)
+    bounds = asarray(x, device=device)
+    return bounds if bounds.dtype.kind in "iu" else bounds.astype(np.int64)
+
+
 def _record(device: ArrayDevice, operation: Any, dtype: DType, *args: Node) -> Array:
     return record(device, typed(operation, dtype, *[_UINT64] * len(args)), args)
 
@@ -150,20 +158,18 @@ class Generator:
         device = self._device_for(low, high)
         if (dtype := device.checked(dtype)).kind not in "biu":
             raise TypeError(f"integers cannot be of {dtype}")
-        # Python's integers hold any bound and any difference.
-        first, stop = (
-            np.frompyfunc(int, 1, 1)(np.asarray(x).astype(object))
-            for x in ((0, low) if high is None else (low, high))
-        )
-        stop, shape = stop + bool(endpoint), _shape_for(size, first, stop)
+        first, stop = (_bound(x, device) for x in ((0, low) if high is None else (low, high)))
+        shape = _shape_for(size, first, stop)
         least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        if np.any(first < least) or np.any(stop > most + 1):
+        if np.any((first < least) | (stop > most + (not endpoint))):
             raise ValueError(f"low or high is out of bounds for {dtype}")
-        if np.any(first >= stop) and 0 not in shape:
+        if 0 not in shape and np.any(first > stop if endpoint else first >= stop):
             raise ValueError("low > high" if endpoint else "low >= high")
-        start, count = (
-            asarray(np.asarray(x % 2**64, _UINT64), device=device) for x in (first, stop - first)
+        start, end = (
+            asarray(x % 2**64 if type(x) is int else x, dtype=_UINT64, device=device)
+            for x in (first, stop)
         )
+        count = end - start + bool(endpoint)  # it wraps around, and 0 stands for 2^64
         below = _record(
             device, operations.RANDOM_BELOW, _UINT64, *self._draw(device, shape), node_of(count)
         )
