@@ -362,6 +362,10 @@ def test_isin_compares_signed_with_unsigned_exactly():
     assert xp.isin(values, np.tile(DATA["u"], 5)).tolist() == [False, True, False, True]
 
 
+def test_a_variance_without_freedom_is_nan():
+    assert np.isnan(float(xp.var(xp.asarray(DATA["b"]), correction=7)))
+
+
 def test_ravel_is_a_view_only_of_contiguous_elements():
     x = xp.asarray([1, 2, 3, 4], dtype=xp.int32)
     x[::2].ravel()[...] = 0

@@ -1,6 +1,5 @@
 """The standard's reductions and cumulative functions. Each fuses the expression it is given."""
 
-import builtins
 import math
 from functools import partial
 from typing import Any
@@ -142,8 +141,9 @@ def var(
     deviations = x - mean(x, axis=axis, keepdims=True)
     deviations = abs(deviations) if result.kind == "c" else deviations
     squares = sum(deviations * deviations, axis=axis, keepdims=keepdims)
-    freedom = builtins.max(_count(x, axis) - float(correction), 0)
-    return asarray(squares / freedom, dtype=np.finfo(result).dtype)
+    freedom = _count(x, axis) - float(correction)
+    # Without any freedom the standard wants NaN, where NumPy may give an infinity.
+    return asarray(squares / (freedom if freedom > 0 else math.nan), dtype=np.finfo(result).dtype)
 
 
 def std(
