@@ -91,7 +91,10 @@ def side_by_side(runs, rows, cell):
         ["Work", *runs],
         [
             [title if rival == BEST else f"{title}, against {rival}"]
-            + [cell(run["rows"][title], rival) for run in runs.values()]
+            + [
+                cell(run["rows"][title], rival) if title in run["rows"] else ""
+                for run in runs.values()
+            ]
             for title, rival, _ in rows
         ],
     )
@@ -171,9 +174,9 @@ def load_runs():
     runs = {path.stem: json.loads(path.read_text("utf-8")) for path in paths}
     if not runs:
         sys.exit(f"{RESULTS} has no run. Save one with `pytest benchmarks/ --save-as=NAME`.")
-    for name, run in runs.items():
-        if missing := sorted({title for title, *_ in ROWS} - run["rows"].keys()):
-            sys.exit(f"The run {name} is not whole. It lacks: {'; '.join(missing)}")
+    measured = {title for run in runs.values() for title in run["rows"]}
+    if missing := sorted({title for title, *_ in ROWS} - measured):
+        sys.exit(f"No run has: {'; '.join(missing)}")
     return runs
 
 
