@@ -48,6 +48,7 @@ def assert_agrees(ours, theirs, tolerance=1e-5):
         "xp.astype(a * 99, xp.float16) * 3 + 0.1",
         "xp.astype(a * 255, xp.uint8) + 200",
         "a.T[::-2, None, 1:] - a[1:, 0]",
+        "xp.exp(a.T[:, :3] - b[:3]) * a[0, :, None]",
         "n.sum((0, 2), keepdims=True)",
         "a.std(0, ddof=1)",
         "xp.argmax(n, axis=1)",

@@ -200,7 +200,7 @@ class Evaluator:
         outputs = [
             stored(allocate(self.context, shape, root.dtype), root.dtype, shape) for root in roots
         ]
-        body = ExpressionBody(graph, roots, outputs, shape)
+        body = ExpressionBody(graph, roots, outputs, shape, None, self.cache.group == 1)
         if len(body.arguments) > _MAX_ARGUMENTS and (with_siblings or self._split(node)):
             del graph, outputs, body
             self._compute(node, with_siblings=False)
@@ -271,7 +271,7 @@ class Evaluator:
         with self.lock:
             while True:
                 graph = self._graph_for(node, is_stored=False)
-                body = ExpressionBody(graph, [node], outputs, shape, axes)
+                body = ExpressionBody(graph, [node], outputs, shape, axes, self.cache.group == 1)
                 if len(body.arguments) <= _MAX_ARGUMENTS or not self._split(node):
                     break
             for operation in graph.operations:

@@ -142,7 +142,8 @@ class ExpressionBody(Body):
         roots: Sequence[Node],
         outputs: Sequence[Node],
         shape: Shape,
-        axes: Shape | None = None,
+        axes: Shape | None,
+        by_strips: bool = False,
     ) -> None:
         arguments: list[object] = []
         operands = []
@@ -155,7 +156,7 @@ class ExpressionBody(Body):
             if operation is LOAD or operation is INDEX:
                 operands.append((node.shape, node.strides))
         self._pattern, given, self.kept, self.reduced, self.kept_run = geometry(
-            shape, axes, tuple(operands)
+            shape, axes, tuple(operands), by_strips
         )
         self.arguments = [*arguments, *given]
         self.index_type = self._pattern.index_type

@@ -10,6 +10,7 @@ GIVEN = 2
 """In a pattern, a stride that is an argument. Strides of 0 and 1 may be in the code instead."""
 
 _LARGE = 2**31 - 2**24  # leaves room for a last work-group that passes the end
+_SHORT = 4
 
 type Axis = tuple[int, list[int]]  # a length, and each operand's stride
 
@@ -52,15 +53,21 @@ def _merged(shape: Shape, axes: list[int], strides: list[Shape]) -> list[Axis]:
 
 @functools.lru_cache(4096)
 def geometry(
-    shape: Shape, axes: Shape | None, operands: tuple[tuple[Shape, Shape], ...]
+    shape: Shape, axes: Shape | None, operands: tuple[tuple[Shape, Shape], ...], by_strips: bool
 ) -> Geometry:
-    """The loop over `shape` that reduces `axes`, for operands of these shapes and strides."""
+    """The loop over `shape` that reduces `axes`, for operands of these shapes and strides.
+
+    A CPU works `by_strips` along the last axis. If that is as short as a point's coordinates or a
+    pixel's channels, a pass for each of its elements is quicker, so it goes first.
+    """
     strides = [
         (0,) * (len(shape) - len(own))
         + tuple(0 if n == 1 else s for n, s in zip(own, steps, strict=True))
         for own, steps in operands
     ]
     kept = _merged(shape, [axis for axis in range(len(shape)) if axis not in (axes or ())], strides)
+    if by_strips and axes is None and len(kept) > 1 and kept[-1][0] <= _SHORT < kept[-2][0]:
+        kept.insert(0, kept.pop())
     reduced = [] if axes is None else _merged(shape, list(axes), strides)
     patterns, numbers = [], []
     for group in (kept, reduced):
