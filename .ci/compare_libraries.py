@@ -11,6 +11,7 @@ import concurrent.futures
 import contextlib
 import copy
 import doctest
+import functools
 import importlib
 import inspect
 import multiprocessing
@@ -58,7 +59,7 @@ def bowl(x):
 # Each takes the function, a namespace, and its `asarray`. SciPy has no example for these, or one
 # that draws new random numbers, has no array, or says how a search ended, which rounding decides.
 CALLS = {
-    "differentiate.hessian": lambda f, _, on: f(scipy.optimize.rosen, on(SAMPLE[:3])).ddf + 1,
+    "differentiate.hessian": lambda f, _, on: f(scipy.optimize.rosen, on(SAMPLE[:3])).ddf,
     "fft.fftshift fft.ifftshift fft.ihfft2 fft.irfft2 stats.gzscore stats.iqr special.erfinv "
     "special.i0 special.i0e special.i1 special.i1e special.ndtr special.ndtri special.psi": (
         lambda f, _, on: f(on(ROWS))
@@ -101,6 +102,7 @@ CALLS = {
 CALLS = {name: call for names, call in CALLS.items() for name in names.split()}
 
 
+@functools.cache
 def scipy_functions():
     found = {}
     for module in MODULES.split():
@@ -184,6 +186,7 @@ def compare(ours, theirs):
             np.testing.assert_allclose(np.asarray(mine), other, RELATIVE, ABSOLUTE)
 
 
+@functools.cache
 def estimators():
     found = {}
     for name, kind in all_estimators():

@@ -399,7 +399,7 @@ def _buffer_of(node: Node) -> Buffer:
     buffer: Buffer = node.buffer
     whole, size = layout_of(buffer), node.dtype.itemsize
     is_alike = whole.dtype is node.dtype and whole.shape == node.shape
-    if is_alike and not node.offset and node.strides == dense_strides(node.shape):
+    if is_alike and not node.offset and is_contiguous(node):
         return buffer
     strides = tuple([stride * size for stride in node.strides])
     return view_of(

@@ -174,23 +174,23 @@ def ones(shape: int | Shape, *, dtype: Any = None, device: Any = None) -> Array:
     return full(shape, 1, dtype=float if dtype is None else dtype, device=device)
 
 
-def _like(x: Array, dtype: Any, device: Any) -> dict[str, Any]:
+def _like(x: Any, dtype: Any, device: Any) -> dict[str, Any]:
+    x = x if isinstance(x, np.ndarray) else asarray(x)  # its values need not go to the device
     return {
+        "shape": x.shape,
         "dtype": x.dtype if dtype is None else dtype,
-        "device": x.device if device is None else device,
+        "device": device_of(x) if device is None else device,
     }
 
 
 def empty_like(x: Array, /, *, dtype: Any = None, device: Any = None) -> Array:
     """`empty`, with the shape of `x` and by default its dtype and device."""
-    x = asarray(x)
-    return empty(x.shape, **_like(x, dtype, device))
+    return empty(**_like(x, dtype, device))
 
 
 def full_like(x: Array, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Array:
     """`full`, with the shape of `x` and by default its dtype and device."""
-    x = asarray(x)
-    return full(x.shape, fill_value, **_like(x, dtype, device))
+    return full(fill_value=fill_value, **_like(x, dtype, device))
 
 
 def zeros_like(x: Array, /, *, dtype: Any = None, device: Any = None) -> Array:

@@ -1,5 +1,6 @@
 """Kernels, and launching them."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -50,23 +51,16 @@ def accelerated[T](checked: T) -> T:
 
 
 def _stand_ins(rules: Sequence[Rule], args: Sequence[object]) -> tuple[Sequence[object], list[Any]]:
-    """The arguments as the C launch is likeliest to know them, and what must follow the launch.
-
-    If none differs, they are `args` itself.
-    """
-    plain: Any = args
+    """The arguments as the C launch is likeliest to know them, and what must follow the launch."""
+    if len(args) != len(rules):
+        return args, []
+    plain: list[object] = []
     endings: list[Any] = []
-    for index, given in enumerate(args if len(args) == len(rules) else ()):
-        value, rule = given, rules[index]
-        if isinstance(given, KernelArgument):
-            value, ending = given._for_kernel(isinstance(rule, ObjectRule), rule.writes)
-            if ending:
-                endings.append(ending)
-        elif type(given) not in (int, float):
-            value = rule.plainer(given)
-        if value is not given:
-            plain = list(args) if plain is args else plain
-            plain[index] = value
+    for rule, value in zip(rules, args, strict=True):
+        if isinstance(value, KernelArgument):
+            value, ending = value._for_kernel(isinstance(rule, ObjectRule), rule.writes)
+            endings += filter(None, [ending])
+        plain.append(rule.plainer(value))
     return plain, endings
 
 
@@ -147,14 +141,10 @@ class KernelBase(ContextObject[KernelState]):
         """A launch that the C methods have declined, since something about it is new or unusual."""
         state = self._checker()
         plain, endings = _stand_ins(state.rules or (), args)
-        if (
-            isinstance(global_size, list)
-            or isinstance(local_size, list)
-            or isinstance(offset, list)
-        ):
+        has_lists = list in map(type, (global_size, local_size, offset))
+        if has_lists:
             global_size, local_size, offset = worksize.parse(global_size, local_size, offset)
-            plain = list(plain)
-        if plain is not args:
+        if has_lists or any(map(operator.is_not, plain, args)):
             again: Any = self.enqueue if mode == EVENT else self
             event = again(
                 global_size,
