@@ -11,7 +11,7 @@ from support import ints, is_simulator, require, require_concurrency, require_dt
 
 import clcommons as cl
 from clcommons import algorithms
-from clcommons.codegen import kernel_cache
+from clcommons.codegen import kernel_cache, scans
 
 SEEDS = st.integers(0, 2**32)
 PLACES = st.sampled_from(["whole", "offset", "strided"])
@@ -211,6 +211,19 @@ def test_compress(strategy, dtype, seed, length, place):
     with cl.with_release() as own:
         chosen = own(algorithms.compress(own(placed(mask, place)), own(placed(x, place))))
         assert_same(chosen.read(), np.compress(mask, x))
+
+
+def test_compress_stays_in_its_result_if_the_mask_changes_after_the_count(strategy, monkeypatch):
+    data, store = np.arange(1000, dtype="i4"), scans.Scan.store
+
+    def change_and_store(*arguments):
+        mask.fill(True)
+        store(*arguments)
+
+    monkeypatch.setattr(scans.Scan, "store", change_and_store)
+    with cl.check_bounds(), cl.with_release() as own:
+        mask, x = own(cl.wrap(data < 3)), own(cl.wrap(data))
+        assert own(algorithms.compress(mask, x)).read().tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize(

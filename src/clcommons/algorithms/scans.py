@@ -3,16 +3,14 @@
 import numpy as np
 
 from clcommons import dtypes
-from clcommons.algorithms.reductions import reduction, users_monoid
-from clcommons.algorithms.temporaries import Temporaries, as_bytes, check_buffer
+from clcommons.algorithms.reductions import users_monoid
+from clcommons.algorithms.temporaries import Temporaries, check_buffer
 from clcommons.codegen import numbers, scans
 from clcommons.codegen.bodies import Body
 from clcommons.codegen.numbers import DType, Monoid
 from clcommons.execution.wrappers import Queue
 from clcommons.lifetime import let_release
 from clcommons.memory.buffer import Buffer
-
-_count_nonzero = reduction(np.uint64, "0", "a + b", map="x[i] != 0")
 
 
 def _scan_text(
@@ -150,23 +148,36 @@ def compress(mask: Buffer, buffer: Buffer, *, queue: Queue | None = None) -> Buf
         array([7, 9])
     """
     _check_flags(mask, "mask", buffer)
-    counter = np.dtype(np.uint32 if mask.size < 2**32 else np.uint64)
     unit, count = numbers.units(buffer.dtype.itemsize)
-    parameters = (
-        f"global const {dtypes.c_name(mask.dtype)} *$mask",
-        f"global const {unit} *$data",
-        f"global {unit} *$out",
-    )
     store = (
-        f"for (long u = 0; u < {count} * ($after - $before); u++) "
-        f"$out[$before * {count}L + u] = $data[$r * {count} + u];"
+        f"for (long u = 0; u < {count}; u++) ((global {unit} *)$result)[$before * {count}L + u] = "
+        f"((global const {unit} *)$data)[$r * {count} + u];"
     )
-    with let_release() as own, Temporaries(buffer, queue) as temporaries:
-        mask, data = temporaries.passable(mask), temporaries.passable(buffer)
-        out = own(buffer.mimic(int(_count_nonzero(mask, queue=queue)), flags="read_write"))
-        arguments = (mask, as_bytes(data), as_bytes(out))
+    return _select(mask, buffer, None, store, queue)
+
+
+def nonzero_indices(mask: Buffer) -> Buffer:
+    """The flat indices at which `mask` is not zero, in a new buffer."""
+    return _select(mask, mask, np.dtype(np.int64), "((global long *)$result)[$before] = $r;", None)
+
+
+def _select(
+    mask: Buffer, data: Buffer, dtype: DType | None, store: str, queue: Queue | None
+) -> Buffer:
+    """A buffer like `data`, in which `store` puts element `$before` for each chosen one, `$r`."""
+    counter = np.dtype(np.uint32 if mask.size < 2**32 else np.uint64)
+    parameters = f"global const {dtypes.c_name(mask.dtype)} *$mask", "global const void *$data"
+    with let_release() as own, Temporaries(data, queue) as temporaries:
+        arguments = temporaries.passable(mask), temporaries.passable(data)
         body = Body("buffer", "", parameters, "($mask[$R] != 0)", arguments, 1, mask.size)
-        scans.scan(
-            temporaries.cache, body, "compress", numbers.monoid("add", counter), queue, store
-        )
+        # A CPU stores every element, and the next overwrites one that is not chosen: a test would
+        # be mispredicted. Stopping at the next tile's carry keeps the stores within the result,
+        # even if another thread changes the mask after the count.
+        test = "$before < $carries[1]" + " && $after != $before" * (temporaries.cache.group > 1)
+        monoid, store = numbers.monoid("add", counter), f"if ({test}) {store}"
+        scan = scans.Scan(temporaries.cache, body, "compress", monoid, queue, store)
+        carries = scan.carries(scan.tiles + 1)
+        count = int(carries[-1:].read(queue=queue)[0])
+        out = own(data.mimic(count, dtype, "read_write"))
+        scan.store(out, carries)
         return out

@@ -6,13 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clcommons import algorithms
 from clcommons.array.array_object import (
     Array,
     assign,
     device_of,
-    is_contiguous,
-    new_array,
     stored_node,
     view,
 )
@@ -20,9 +17,8 @@ from clcommons.array.creation import asarray, positions
 from clcommons.array.elementwise import where
 from clcommons.array.gathering import gather, is_last_of_its_kind, scatter
 from clcommons.array.manipulation import broadcast_to
-from clcommons.array.searching import nonzero
+from clcommons.array.searching import flat_nonzero, masked, nonzero
 from clcommons.array.shapes import Shape, broadcast, normalize_axis_index
-from clcommons.codegen.expression import stored
 
 _ALL = slice(None)
 _PLAIN = {int, type(None), type(Ellipsis)}  # no value of these equals a key of another meaning
@@ -170,8 +166,7 @@ def _choices_of_mask(x: Array, mask: Any, axis: int) -> list[_Choice]:
     node, mask = stored_node(x), asarray(mask, device=x.device)
     lengths, strides = node.shape[axis : axis + mask.ndim], node.strides[axis : axis + mask.ndim]
     if all(strides[i] == strides[i + 1] * lengths[i + 1] for i in range(mask.ndim - 1)):
-        flat = mask if mask.ndim == 1 else mask.ravel()
-        return [_Choice(nonzero(flat)[0], mask.size, strides[-1] if strides else 0)]
+        return [_Choice(flat_nonzero(mask), mask.size, strides[-1] if strides else 0)]
     return list(map(_Choice, nonzero(mask), lengths, strides))
 
 
@@ -203,19 +198,9 @@ def _offsets(x: Array, selection: _Selection) -> Array:
     return chosen + positions(x.device, shape, strides) + offset
 
 
-def _compressed(x: Array, mask: Array) -> Array:
-    """`x[mask]` in one scan, without the indices."""
-    device_of(x, mask)
-    dense = (a if is_contiguous(stored_node(a)) else a.copy() for a in (mask, x))
-    with next(dense).wrap() as flags, next(dense).wrap() as values:
-        chosen = algorithms.compress(flags, values)
-    x.device.evaluator.wait_for_host_memory(map(stored_node, (x, mask)), x.device.evaluator.queue)
-    return new_array(x.device, stored(chosen, x.dtype, chosen.shape))
-
-
 def get_item(x: Array, key: Any) -> Array:
     if type(key) is Array and _is_mask(key) and key.shape == x.shape and x.size > 1:
-        return _compressed(x, key)
+        return masked(x, key)
     selection = _select(x, key)
     if selection.choices:
         return gather(x, _offsets(x, selection))

@@ -1,26 +1,44 @@
 """The standard's searching functions that are neither reductions nor elementwise."""
 
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from clcommons.array.array_object import Array, as_operand, device_of, new_stored
-from clcommons.array.creation import asarray, positions
+from clcommons.algorithms.scans import compress, nonzero_indices
+from clcommons.array.array_object import (
+    Array,
+    as_operand,
+    device_of,
+    is_contiguous,
+    new_array,
+    stored_node,
+)
+from clcommons.array.creation import asarray
 from clcommons.array.data_types import result_type
-from clcommons.array.gathering import scatter, search_sorted
-from clcommons.array.statistical import cumulative_sum
-from clcommons.codegen.expression import INT64, dense_strides
+from clcommons.array.gathering import search_sorted
+from clcommons.codegen.expression import dense_strides, stored
 from clcommons.codegen.numbers import check_numeric
+from clcommons.lifetime import with_release
+from clcommons.memory.buffer import Buffer
+
+
+def _selection(algorithm: Callable[..., Buffer], *arrays: Array) -> Array:
+    """What an algorithm selects from the buffers of some arrays. This waits for the count."""
+    device = device_of(*arrays)
+    with with_release() as own:
+        dense = (x if is_contiguous(stored_node(x)) else x.copy() for x in arrays)
+        chosen = algorithm(*[own(x.wrap()) for x in dense])
+    device.evaluator.wait_for_host_memory(map(stored_node, arrays), device.evaluator.queue)
+    return new_array(device, stored(chosen, chosen.dtype, chosen.shape))
+
+
+def masked(x: Array, mask: Array) -> Array:
+    """`x[mask]` for a mask of the same shape."""
+    return _selection(compress, mask, x)
 
 
 def flat_nonzero(x: Array) -> Array:
-    """The flat indices of the elements that are not zero. This waits for their count."""
-    mask = asarray(x, dtype=bool)
-    mask = mask if mask.ndim == 1 else mask.ravel()
-    counts = cumulative_sum(mask, dtype=np.int32 if mask.size < 2**31 else INT64)
-    found = new_stored(x.device, (int(counts[-1]) if mask.size else 0,), INT64)
-    scatter(found, counts - 1, positions(x.device, mask.shape), mask)
-    return found
+    """The flat indices of the elements that are not zero."""
+    return _selection(nonzero_indices, asarray(x, dtype=bool))
 
 
 def nonzero(x: Array, /) -> tuple[Array, ...]:

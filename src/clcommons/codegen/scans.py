@@ -29,59 +29,75 @@ def _source(body: Body, name: str, monoid: Monoid, store: str, items: int) -> So
         f"#define SCAN {name}_of_{body.name()}\n#define TOTAL totals_for_{name}\n"
         f"#define PARAMETERS {', '.join(parameters)}\n#define ARGUMENTS {', '.join(names)}\n"
         f"INLINE ACC element(PARAMETERS, long $i) {{\n{place}{element}}}\n"
-        f"INLINE void store(PARAMETERS, long $i, ACC $before, ACC $after) {{\n{place}{store}}}\n"
+        "INLINE void store(PARAMETERS, global void *$result, global const ACC *$carries, long $i,\n"
+        f"                  ACC $before, ACC $after) {{\n{place}{store}}}\n"
     )
     return Source(
         text.replace("$", "clc_") + kernel_file("group.cl") + kernel_file("scan.cl"), body.is_exact
     )
 
 
-def scan(
-    cache: KernelCache, body: Body, name: str, monoid: Monoid, queue: Any, store: str | None = None
-) -> None:
-    """Scan one long row: total its tiles level by level, and then hand the carries back down.
+class Scan:
+    """The launches that scan one long row in tiles. A tile's carry is the total of those before it.
 
-    `store` is run with the totals `$before` and `$after` element `$r`. By default the second goes
-    to the body's output.
+    `store` is run with the totals `$before` and `$after` element `$r`, and with `$carries`, which
+    points at its tile's carry. By default `$after` goes to the body's output.
     """
-    itemsize, group = monoid.dtype.itemsize, cache.group
-    items = _CPU_TILE if group == 1 else max(64 // max(itemsize, 4) - 1, 1) | 1
-    tile, counts = group * items, [body.reduced]
 
-    def write() -> Source:
-        statement = store or body.store(0, monoid.result.replace("$sum", "$after"), None)
-        return _source(body, name, monoid, statement, items)
+    def __init__(
+        self, cache: KernelCache, body: Body, name: str, monoid: Monoid, queue: Any, store: str = ""
+    ) -> None:
+        self._cache, self._body, self._monoid, self._queue = cache, body, monoid, queue
+        width = max(monoid.dtype.itemsize, 4)
+        items = _CPU_TILE if cache.group == 1 else max(64 // width - 1, 1) | 1
+        self._tile = cache.group * items
+        self.tiles = -(-body.reduced // self._tile)
 
-    kernels = cache.kernels((body.key, name, monoid, store), write)
-    total = kernels[f"totals_for_{name}"]
-    (hand_down,) = (kernel for kernel in kernels.values() if kernel is not total)
-    levels = [allocate(cache.context, 1)]  # the first level is the body's, and needs no memory
-    while counts[-1] > tile:
-        tiles = -(-counts[-1] // tile)
-        totals: Buffer = allocate(cache.context, tiles * itemsize)
-        if monoid.is_commutative and len(levels) == 1:  # any order will do, and this is quicker
-            kernel = loops.reduction_kernel(cache, body, f"totals_for_{name}", monoid, None)
-            loops.launch_reduction(cache, kernel, body, totals, tile, False, queue)
+        def write() -> Source:
+            statement = store or body.store(0, monoid.result.replace("$sum", "$after"), None)
+            return _source(body, name, monoid, statement, items)
+
+        kernels = cache.kernels((body.key, name, monoid, store), write)
+        self._total_name = f"totals_for_{name}"
+        self._total = kernels[self._total_name]
+        (self._scan,) = (kernel for kernel in kernels.values() if kernel is not self._total)
+
+    def carries(self, count: int) -> Buffer:
+        """`count` carries: one for each tile, and perhaps one more, which is the total of all."""
+        cache, body, totals = self._cache, self._body, self._allocate(count)
+        if self._monoid.is_commutative:  # any order will do, and this is quicker
+            kernel = loops.reduction_kernel(cache, body, self._total_name, self._monoid, None)
+            loops.launch_reduction(cache, kernel, body, totals, self._tile, False, self._queue)
         else:
-            total(
-                tiles * group,
-                *body.arguments,
-                levels[-1],
-                totals,
-                counts[-1],
-                len(levels) - 1,
-                queue=queue,
-            )
-        levels.append(totals)
-        counts.append(tiles)
-    for level in reversed(range(len(levels))):
-        carries, groups = levels[min(level + 1, len(levels) - 1)], -(-counts[level] // tile)
-        hand_down(
-            groups * group,
-            *body.arguments,
-            levels[level],
-            carries,
-            counts[level],
-            level,
-            queue=queue,
-        )
+            self._launch(self._total, totals, totals, body.reduced, 0)
+        self._replace_by_carries(totals, count)
+        return totals
+
+    def store(self, result: Buffer, carries: Buffer) -> None:
+        """Run the `store` statement for each element. It sees `result` as `$result`."""
+        self._launch(self._scan, result, carries, self._body.reduced, 0)
+
+    def _replace_by_carries(self, totals: Buffer, count: int) -> None:
+        above = totals  # a single tile reads no carry
+        if count > self._tile:
+            above = self._allocate(tiles := -(-count // self._tile))
+            self._launch(self._total, totals, above, count, 1)
+            self._replace_by_carries(above, tiles)
+        self._launch(self._scan, totals, above, count, 1)
+
+    def _allocate(self, count: int) -> Buffer:
+        return allocate(self._cache.context, count, self._monoid.dtype)
+
+    def _launch(self, kernel: Any, below: Buffer, above: Buffer, count: int, level: int) -> None:
+        size = -(-count // self._tile) * self._cache.group
+        kernel(size, *self._body.arguments, below, above, count, level, queue=self._queue)
+
+
+def scan(
+    cache: KernelCache, body: Body, name: str, monoid: Monoid, queue: Any, store: str = ""
+) -> None:
+    """Scan one long row, as `Scan` describes."""
+    launches = Scan(cache, body, name, monoid, queue, store)
+    # A single tile reads no carry, so any memory will do.
+    carries = launches.carries(launches.tiles) if launches.tiles > 1 else allocate(cache.context, 1)
+    launches.store(carries, carries)

@@ -1,7 +1,7 @@
 /* Scans each tile, starting from its carry. No work-group ever waits for another.
  *
- * Level 0 calls store(ARGUMENTS, i, before, after) with the totals around element i. Above it, the
- * totals of the tiles below are replaced by their carries.
+ * Level 0 calls store() with the totals around each element, and passes `below` on as its result.
+ * Above that level, `below` has the totals of tiles, which are replaced by their carries.
  */
 
 #define TILE (GROUP * ITEMS)
@@ -12,26 +12,27 @@ INLINE ACC fetch(PARAMETERS, global const ACC *below, bool is_upper, bool is_who
     return element(ARGUMENTS, i);
 }
 
-INLINE void put(PARAMETERS, global ACC *below, bool is_upper, long i, ACC before, ACC after) {
+INLINE void put(PARAMETERS, global ACC *below, global const ACC *carries, bool is_upper, long i,
+                ACC before, ACC after) {
     if (is_upper) below[i] = before;
-    else store(ARGUMENTS, i, before, after);
+    else store(ARGUMENTS, below, carries, i, before, after);
 }
 
 #if GROUP == 1
 
-INLINE void scan_tile(PARAMETERS, global ACC *below, bool is_upper, long start, long n, ACC sum) {
-    for (long i = start, stop = min(n, start + TILE); i < stop; i++) {
+INLINE void scan_tile(PARAMETERS, global ACC *below, global const ACC *carries, bool is_upper, long n) {
+    const long tile = get_group_id(0);
+    ACC sum = tile ? carries[tile] : NEUTRAL;
+    for (long i = tile * TILE, stop = min(n, i + TILE); i < stop; i++) {
         const ACC after = combine(sum, fetch(ARGUMENTS, below, is_upper, true, i, n));
-        put(ARGUMENTS, below, is_upper, i, sum, after);
+        put(ARGUMENTS, below, carries + tile, is_upper, i, sum, after);
         sum = after;
     }
 }
 
-KERNEL SCAN(PARAMETERS, global void *below, global const void *carries, long n, int level) {
-    const long tile = get_group_id(0);
-    const ACC carry = tile ? ((global const ACC *)carries)[tile] : NEUTRAL;
-    if (level) scan_tile(ARGUMENTS, below, true, tile * TILE, n, carry);
-    else scan_tile(ARGUMENTS, below, false, tile * TILE, n, carry);
+KERNEL SCAN(PARAMETERS, global void *below, global const void *restrict carries, long n, int level) {
+    if (level) scan_tile(ARGUMENTS, below, carries, true, n);
+    else scan_tile(ARGUMENTS, below, carries, false, n);
 }
 
 /* The total of each tile, in the order of its elements. */
@@ -53,13 +54,14 @@ KERNEL TOTAL(PARAMETERS, global const void *below, global void *totals, long n, 
     if (get_local_id(0) == 0) ((global ACC *)totals)[get_group_id(0)] = all;
 }
 
-KERNEL SCAN(PARAMETERS, global void *below, global const void *carries, long n, int level) {
+KERNEL SCAN(PARAMETERS, global void *below, global const void *restrict carries, long n, int level) {
     local ACC sums[TILE + 1], room[SCAN_ROOM];
     /* Last to first: the end of the input is what the reduction has left in the cache. */
     const long tile = get_num_groups(0) - 1 - get_group_id(0), start = tile * TILE;
     const int id = get_local_id(0);
     const bool is_whole = !level && start + TILE <= n;
-    const ACC carry = tile ? ((global const ACC *)carries)[tile] : NEUTRAL;
+    global const ACC *own_carry = (global const ACC *)carries + tile;
+    const ACC carry = tile ? *own_carry : NEUTRAL;
     ACC own[ITEMS], total;
     if (is_whole) {
 #pragma unroll
@@ -86,8 +88,8 @@ KERNEL SCAN(PARAMETERS, global void *below, global const void *carries, long n, 
 #pragma unroll
     for (int k = 0; k < ITEMS; k++) {
         const int j = id + k * GROUP;
-        if (is_whole) store(ARGUMENTS, start + j, sums[j], sums[j + 1]);
-        else if (start + j < n) put(ARGUMENTS, below, level, start + j, sums[j], sums[j + 1]);
+        if (is_whole) store(ARGUMENTS, below, own_carry, start + j, sums[j], sums[j + 1]);
+        else if (start + j < n) put(ARGUMENTS, below, own_carry, level, start + j, sums[j], sums[j + 1]);
     }
 }
 
