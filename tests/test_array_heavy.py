@@ -59,6 +59,28 @@ def test_a_product_by_tiles(as_a_gpu, case):
     check_product(*case)
 
 
+@pytest.mark.parametrize("shape", [(17_000,), (17_000, 2), (300, 70)], ids=str)
+def test_products_of_floats_overflow_only_where_numpys_do(shape):
+    data = np.full(shape, 2, "f4")
+    data[3] = 0
+    x, ones = xp.asarray(data), np.ones((1, *shape[1:]), "f4")
+    running = xp.cumulative_prod(x, axis=0, include_initial=True)
+    assert_agrees(running, np.concat([ones, data.cumprod(0)]))
+    assert_agrees(xp.prod(x, axis=0, keepdims=True), 0 * ones)
+    assert_agrees(xp.prod(x / 2 + (x == 0), axis=-1), np.ones(shape[:-1], "f4"))
+
+
+@pytest.mark.parametrize("density", [0, 0.01, 0.5, 1])
+def test_masks_over_many_tiles(density):
+    data = RANDOM.random((3, 700 if is_simulator() else 30_001), "f4")
+    x = xp.asarray(data)
+    for ours, theirs in [(x, data), (x.T, data.T), (x[1, 1:], data[1, 1:])]:
+        assert_agrees(ours[ours < density], theirs[theirs < density], 0)
+        assert_agrees(
+            xp.stack(xp.nonzero(ours < density)), np.stack(np.nonzero(theirs < density)), 0
+        )
+
+
 def test_a_large_product(device):
     require(not is_simulator(), "speed")
     check_product((1500, 131), (131, 1404), "f4")

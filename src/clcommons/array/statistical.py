@@ -10,7 +10,7 @@ from clcommons.array import host
 from clcommons.array.array_object import Array, assign, new_stored, node_of, stored_node, view
 from clcommons.array.creation import asarray, cast
 from clcommons.array.elementwise import sqrt
-from clcommons.array.shapes import Axes, normalize_axis_index, reduced_axes
+from clcommons.array.shapes import Axes, Shape, normalize_axis_index, reduced_axes
 from clcommons.codegen import loops, numbers, scans
 from clcommons.codegen.expression import INT64
 from clcommons.codegen.numbers import Monoid
@@ -21,23 +21,26 @@ _SHORT_SEARCH = 32
 _MANY_ROWS, _SHORT_ROW = 64, 4096
 
 
+def _result_for(x: Array, dtype: DType, axes: Shape, keepdims: bool) -> Array:
+    kept = [
+        1 if index in axes else length
+        for index, length in enumerate(x.shape)
+        if keepdims or index not in axes
+    ]
+    return new_stored(x.device, tuple(kept), dtype)
+
+
 def _reduce(
     x: Array, name: str, monoid: Monoid, result: DType, axis: Axes, keepdims: bool
 ) -> Array:
-    shape, evaluator = x.shape, x.device.evaluator
-    axes = reduced_axes(axis, len(shape))
-    kept = [
-        1 if index in axes else length
-        for index, length in enumerate(shape)
-        if keepdims or index not in axes
-    ]
-    out = new_stored(x.device, tuple(kept), result)
+    axes = reduced_axes(axis, x.ndim)
+    out = _result_for(x, result, axes, keepdims)
     totals = node_of(out).buffer
 
     def launch(cache: Any, body: Any, queue: Any) -> None:
         loops.reduce(cache, body, name, monoid, totals, result, queue)
 
-    evaluator.consume(node_of(x), (), shape, axes, launch)
+    x.device.evaluator.consume(node_of(x), (), x.shape, axes, launch)
     return out
 
 
@@ -54,9 +57,17 @@ def sum(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = F
     return _reduce(x, "sum", numbers.monoid("add", result), result, axis, keepdims)
 
 
+def _multiplies_on_host(x: Array) -> bool:
+    """A kernel must scale its partial products of floats, which takes a CPU ten times as long."""
+    return x.dtype.kind in "fc" and host.is_quicker(x)
+
+
 def prod(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
     """The product along some axes. Integers multiply in 64 bits, unless `dtype` is given."""
     x, result = _for_totals(x, dtype)
+    if _multiplies_on_host(x):
+        out = _result_for(x, result, axes := reduced_axes(axis, x.ndim), keepdims)
+        return host.call_into(out, partial(np.prod, axis=axes, keepdims=keepdims), x)
     return _reduce(x, "prod", numbers.product_monoid(result), result, axis, keepdims)
 
 
@@ -155,13 +166,18 @@ def std(
 
 def _scan(x: Array, out: Array, axis: int, operation: str) -> None:
     length, evaluator = x.shape[axis], x.device.evaluator
-    rows, monoid = x.size // length, numbers.running(operation, out.dtype)
+    rows = x.size // length
     if 1 < rows < _MANY_ROWS and length > _SHORT_ROW:  # too few for a work-item to take each
         for index in np.ndindex(*x.shape[:axis], 1, *x.shape[axis + 1 :]):
             key = (*index[:axis], slice(None), *index[axis + 1 :])
             _scan(x[key], out[key], 0, operation)
         return
+    if rows == 1 and operation == "multiply" and _multiplies_on_host(x):
+        host.call_into(out, partial(np.cumprod, axis=axis), x)
+        return
+    # A work-item that takes a whole row works in NumPy's order, so its products need no scaling.
     run = scans.scan if rows == 1 else scans.scan_rows
+    monoid = (numbers.running if rows == 1 else numbers.monoid)(operation, out.dtype)
 
     def launch(cache: Any, body: Any, queue: Any) -> None:
         run(cache, body, f"cumulative_{operation}", monoid, queue)
