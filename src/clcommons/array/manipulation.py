@@ -142,7 +142,7 @@ def _joined(arrays: Sequence[Any]) -> tuple[list[Array], Any]:
 def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
     """The arrays joined along an axis, or with `None` flattened and joined."""
     parts, dtype = _joined(arrays)
-    parts = [x.ravel() for x in parts] if axis is None else parts
+    parts = [x.reshape(-1) for x in parts] if axis is None else parts
     axis = normalize_axis_index(axis or 0, parts[0].ndim)
     if len({(x.ndim, *x.shape[:axis], *x.shape[axis + 1 :]) for x in parts}) > 1:
         shapes = ", ".join(str(x.shape) for x in parts)
@@ -172,7 +172,7 @@ def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: Axes = None) -> Arr
     """`x` with its elements moved along some axes. What leaves one end comes in at the other."""
     x = asarray(x)
     if axis is None:
-        return reshape(roll(x.ravel(), shift, axis=0), x.shape)
+        return reshape(roll(x.reshape(-1), shift, axis=0), x.shape)
     shifts = [0] * x.ndim
     for step, index in np.broadcast(
         shift, normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
@@ -204,7 +204,7 @@ def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
 def repeat(x: Array, repeats: Any, /, *, axis: int | None = None) -> Array:
     """`x` with each element along an axis repeated: all as often, or each by its own count."""
     x = asarray(x, device=device_of(x, repeats))
-    x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+    x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
     counts, before, after = asarray(repeats, device=x.device), x.shape[:axis], x.shape[axis + 1 :]
     if counts.dtype.kind not in "iu" and counts.size:
         raise TypeError(f"repeats must be integers, not {counts.dtype}")

@@ -203,7 +203,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {name: _method(name) for name in _ME
         elementwise.where(condition, *choices) if choices else searching.nonzero(condition)
     ),
     "sort": lambda a, axis=-1, kind=None, *, stable=None: sorting.sort(
-        a.ravel() if axis is None else a, axis=axis or 0
+        a.reshape(-1) if axis is None else a, axis=axis or 0
     ),
     "reshape": manipulation.reshape,
     "concatenate": _keywords(manipulation.concat, 1, "axis"),

@@ -43,14 +43,14 @@ def _lengths(starts: Array, total: int) -> Array:
 def unique_values(x: Array, /) -> Array:
     """The distinct values."""
     x = asarray(x)
-    ordered = sort(x.ravel())
+    ordered = sort(x.reshape(-1))
     return ordered[starts_a_run(ordered)]
 
 
 def unique_counts(x: Array, /) -> UniqueCounts:
     """The distinct values, and how often each occurs."""
     x = asarray(x)
-    ordered = sort(x.ravel())
+    ordered = sort(x.reshape(-1))
     starts = flat_nonzero(starts_a_run(ordered))
     return UniqueCounts(gather(ordered, starts), _lengths(starts, x.size))
 
@@ -82,11 +82,12 @@ def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
         x if type(x) is Array else asarray(x, dtype=dtype, device=device) for x in operands
     )
     if items.size <= 16 or dtype.kind == "c":
-        found = any(values[..., None] == items.ravel(), axis=-1)
+        found = any(values[..., None] == items.reshape(-1), axis=-1)
     else:
         # No dtype holds both int64 and uint64. A value that the cast changes fails the comparison.
         are_integers = {values.dtype.kind, items.dtype.kind} <= {"i", "u"}
-        keys, ordered = values.astype(items.dtype) if are_integers else values, sort(items.ravel())
+        keys = values.astype(items.dtype) if are_integers else values
+        ordered = sort(items.reshape(-1))
         places = search_sorted(ordered, keys, False).clip(None, items.size - 1)
         found = gather(ordered, places) == values
     return ~found if invert else found

@@ -26,7 +26,7 @@ _COLUMN_SPAN = 256
 _EACH_ON_CPU = """
 const IDX $start = get_group_id(0) * CHUNK, $stop = min($kept, $start + CHUNK);
 for (IDX $k = $start, $n; $k < $stop; $k += $n) {
-    LOCATE_K $n = LONGEST_K; WORK_K
+    LOCATE_K $n = LONGEST_K; STRIPS_K
 }"""
 # Without a test between them, all of a work-item's loads can be under way at once. Its indices are
 # put together from bits, so that the compiler sees which random numbers come from the same block.
@@ -53,7 +53,7 @@ for (long $slot = $first; $slot < min($first + $batch, $parts * $kept); $slot++)
     ACC $sums[STRIP];
     int $width = min((IDX)STRIP, $stop - $begin);
     for (int $j = 0; $j < max($width, 1); $j++) $sums[$j] = NEUTRAL;
-    for (IDX $r = $begin, $n; $r < $stop; $r += $n) { LOCATE_R $n = LONGEST_R; WORK_R }
+    for (IDX $r = $begin, $n; $r < $stop; $r += $n) { LOCATE_R $n = LONGEST_R; STRIPS_R }
     for (int $n; ($n = $width / 2); ) {
         $width -= $n;
         for (int $j = 0; $j < $n; $j++) $sums[$j] = combine($sums[$j], $sums[$width + $j]);
@@ -67,7 +67,7 @@ for (IDX $k = $start, $n; $k < $stop; $k += $n) {
     LOCATE_K $n = LONGEST_K;
     ACC $sums[STRIP];
     for (int $j = 0; $j < $n; $j++) $sums[$j] = NEUTRAL;
-    for (IDX $r = $part * $span; $r < min($reduced, ($part + 1) * $span); $r++) { LOCATE_R WORK_K }
+    for (IDX $r = $part * $span; $r < min($reduced, ($part + 1) * $span); $r++) { LOCATE_R STRIP_K }
     for (int $j = 0; $j < $n; $j++) PUT((long)$part * $kept + $k + $j, $sums[$j]);
 }"""
 # `$batch` neighbouring work-items, a power of two, share each total. In a long reduction that is
@@ -118,7 +118,11 @@ _REDUCTION_PARAMETERS = [
 def _source(
     body: Body, name: str, definitions: str, parameters: list[str], loop: str, sink: Any, items: int
 ) -> Source:
-    """`sink` gives the statements that use the body's value, for a strip or for `None`."""
+    """`sink` gives the statements that use the body's value, for a strip or for `None`.
+
+    In `loop`, `WORK` is for one index. `STRIP_K` is for a strip along `$k`, and `STRIPS_K` may take
+    several at once and lengthen `$n`. There are the same two for `$r`.
+    """
 
     def expansion(found: re.Match[str]) -> str:
         word, axis = found[1], found[2] and found[2].lower()
@@ -127,8 +131,7 @@ def _source(
         if word == "LONGEST":
             return body.longest_strip(axis, f"min((IDX)STRIP, $stop - ${axis})")
         work = body.statements(axis, sink(axis))
-        # A reduction by columns has a total for each element of just one strip.
-        strips, test = body.shared_blocks(axis) if axis and loop != _COLUMNS_ON_CPU else (1, "")
+        strips, test = body.shared_blocks(axis) if word == "STRIPS" else (1, "")
         if strips == 1:
             return work
         rest = body.longest_strip(axis, f"$stop - ${axis}")
@@ -137,7 +140,7 @@ def _source(
             f"{body.statements(axis, sink(axis), strips)}}} else {{\n{work}}}\n"
         )
 
-    loop = re.sub(r"\b(LOCATE|LONGEST|WORK)(?:_([KR]))?\b", expansion, loop)
+    loop = re.sub(r"\b(?:WORK|(LOCATE|LONGEST|STRIPS?)_([KR]))\b", expansion, loop)
     sizes = {"IDX": body.index_type, "ITEMS": items, "STRIP": _STRIP, "CHUNK": _CHUNK}
     sizes["LARGEST"] = f"{body.index_type.upper()}_MAX"
     kernel = f"KERNEL {name}({', '.join(body.parameters() + parameters)}) {{{loop}\n}}\n"
