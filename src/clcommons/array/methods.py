@@ -28,13 +28,20 @@ def deliver(result: Any, out: Any) -> Any:
     return out
 
 
+def _method(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` under the name that `help` and the errors of a wrong call are to show."""
+    function.__name__, function.__qualname__ = name, f"Array.{name}"
+    function.__doc__ = f"`{name}`, with NumPy's signature."
+    return function
+
+
 def _function(name: str) -> Callable[..., Any]:
-    """A method that is the function of that name, with the array as its first argument."""
+    """A method that is the function of that name, which takes just the array."""
 
-    def method(self: "NumPyMethods", *arguments: Any, **named: Any) -> Any:
-        return getattr(namespace(), name)(self, *arguments, **named)
+    def method(self: "NumPyMethods") -> Any:
+        return getattr(namespace(), name)(self)
 
-    return method
+    return _method(name, method)
 
 
 def _reduction(name: str, takes_dtype: bool = False) -> Callable[..., Any]:
@@ -56,7 +63,7 @@ def _reduction(name: str, takes_dtype: bool = False) -> Callable[..., Any]:
     ) -> Any:
         return deliver(getattr(namespace(), name)(self, axis=axis, keepdims=keepdims), out)
 
-    return with_dtype if takes_dtype else without
+    return _method(name, with_dtype if takes_dtype else without)
 
 
 def _spread(name: str) -> Callable[..., Any]:
@@ -75,8 +82,7 @@ def _spread(name: str) -> Callable[..., Any]:
             function(self._as(dtype), axis=axis, correction=ddof, keepdims=keepdims), out
         )
 
-    method.__doc__ = f"`{name}`, with NumPy's signature."
-    return method
+    return _method(name, method)
 
 
 class NumPyMethods:

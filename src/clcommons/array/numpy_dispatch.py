@@ -114,15 +114,16 @@ def _method(name: str) -> Callable[..., Any]:
     return call
 
 
-def _keywords(function: Callable[..., Any], count: int, *names: str) -> Callable[..., Any]:
+def _keywords(
+    function: Callable[..., Any], count: int, *names: str, **defaults: Any
+) -> Callable[..., Any]:
     """`function`, to which NumPy's arguments after the first `count` go by these names."""
 
     def call(*arguments: Any, **named: Any) -> Any:
         if len(arguments) > count + len(names):
             raise _unsupported(f"{function.__name__} with {len(arguments)} arguments")
-        return function(
-            *arguments[:count], **dict(zip(names, arguments[count:], strict=False)), **named
-        )
+        given = dict(zip(names, arguments[count:], strict=False))
+        return functools.partial(function, **defaults)(*arguments[:count], **given, **named)
 
     return call
 
@@ -165,9 +166,7 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
 
 def _transform(function: Callable[..., Array], **defaults: Any) -> Callable[..., Any]:
     names = ("s", "axes", "norm") if function.__name__.endswith("n") else ("n", "axis", "norm")
-    return _keywords(
-        functools.update_wrapper(functools.partial(function, **defaults), function), 1, *names
-    )
+    return _keywords(function, 1, *names, **defaults)
 
 
 _METHODS = (

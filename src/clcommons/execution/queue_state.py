@@ -202,11 +202,7 @@ def choose_queue(context: ContextState, queue: Any) -> QueueState:
     if type(queue) is QueueState:
         return queue
     if queue is None:
-        queue = scopes.current().queue
-        if queue is None or lock_of(queue) is not context.lock:
-            return context.default_queue or default_queue(context)
-        current: QueueState = state_of(queue)
-        return current
+        return _queue_for(context, scopes.current())
     if type(getattr(queue, "_resource", None)) is not QueueState:
         raise TypeError(f"queue must be a Queue, not {kind_of(queue)}")
     chosen: QueueState = state_in(context, queue, "queue")
@@ -215,12 +211,16 @@ def choose_queue(context: ContextState, queue: Any) -> QueueState:
 
 def queue_of_scope(context: ContextState, scope: scopes.Scope | None) -> QueueState:
     """Where a verb went while `scope` was current, or the current queue if that one is gone."""
-    queue = None if scope is None else scope.queue
-    if scope is None or (queue is not None and queue.released):
-        return choose_queue(context, None)
-    if queue is None or lock_of(queue) is not context.lock:
+    if scope is None or (scope.queue is not None and scope.queue.released):
+        scope = scopes.current()
+    return _queue_for(context, scope)
+
+
+def _queue_for(context: ContextState, scope: scopes.Scope) -> QueueState:
+    if scope.queue is None or lock_of(scope.queue) is not context.lock:
         return context.default_queue or default_queue(context)
-    return choose_queue(context, queue)
+    queue: QueueState = state_of(scope.queue)
+    return queue
 
 
 core.register(QueueState=QueueState, choose_queue=choose_queue)
