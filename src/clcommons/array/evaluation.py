@@ -279,9 +279,13 @@ class Evaluator:
             launch(self.cache, body, queue)
         self.wait_for_host_memory((*graph.inputs, *outputs), queue)
 
-    def run(self, statement: Node) -> None:
-        """Compute a node for what it writes through a pointer."""
-        self.consume(statement, (), statement.shape, None, loops.for_each)
+    def run(self, statement: Node, in_order: bool = False) -> None:
+        """Compute a node for what it writes through a pointer. Only a CPU can work `in_order`."""
+        shape = statement.shape
+        if in_order:
+            self.consume(statement, (), shape, tuple(range(len(shape))), loops.for_each_in_order)
+        else:
+            self.consume(statement, (), shape, None, loops.for_each)
 
     @property
     def queue(self) -> QueueState:
@@ -290,6 +294,8 @@ class Evaluator:
     def assign(self, target: Node, value: Node, queue: QueueState | None = None) -> None:
         """Write `value`, broadcast and cast, to stored memory, as if it had been computed first."""
         hazards = state_of(target.buffer).hazards
+        if value.buffer is target.buffer and _place(value) == _place(target):
+            return  # Python ends `x[key] += y` by assigning the updated view to itself
         with self.lock:
             if hazards.before_write is not None:
                 self.before_write(hazards, but_for=value)

@@ -31,8 +31,10 @@ def gather(x: Array, offsets: Array) -> Array:
     )
 
 
-def scatter(x: Array, offsets: Array, values: Array, where: Array | None = None) -> None:
-    """Write `values` at offsets in `x`. No two that are written may be the same."""
+def scatter(
+    x: Array, offsets: Array, values: Array, where: Array | None = None, in_order: bool = False
+) -> None:
+    """Write `values` at offsets in `x`. Unless it is `in_order`, no two may go to the same."""
     target, evaluator = stored_node(x), x.device.evaluator
     check_writable(target)
     # This computes every operand that reads `x`, but for a view of it, which is copied.
@@ -47,7 +49,7 @@ def scatter(x: Array, offsets: Array, values: Array, where: Array | None = None)
     state_of(target.buffer).hazards.announce_write()
     args = pointer(target, True), *operands, *([constant(True, BOOL)] if where is None else [])
     op = typed(SCATTER, BOOL, x.dtype, INT64, x.dtype, BOOL)
-    evaluator.run(Node(op, args, broadcast(*(arg.shape for arg in args))))
+    evaluator.run(Node(op, args, broadcast(*(arg.shape for arg in args))), in_order)
 
 
 def is_last_of_its_kind(keys: Array, count: int) -> Array:

@@ -224,11 +224,17 @@ def set_item(x: Array, key: Any, value: Any) -> None:
         value = value[0]
     if value.shape != offsets.shape and value.ndim:
         value = broadcast_to(value, offsets.shape)
-    if value.ndim and not _is_mask(key):  # of several values for one element, NumPy keeps the last
+    # Of several values for one element, NumPy keeps the last. Finding that takes three passes over
+    # the indices. If each index moves just one element, a CPU is quicker to write all in order.
+    may_repeat = value.ndim > 0 and not _is_mask(key)
+    in_order = may_repeat and not selection.shape and x.device.evaluator.cache.group == 1
+    if in_order:
+        stored_node(value)  # on all cores, and in any order, as fused random numbers come
+    elif may_repeat:
         lengths = [choice.length for choice in selection.choices]
         weights = [math.prod(lengths[index + 1 :]) for index in range(len(lengths))]
         is_last = is_last_of_its_kind(_combined(selection, weights), math.prod(lengths))
-    scatter(x, offsets, value.astype(x.dtype, copy=False), is_last)
+    scatter(x, offsets, value.astype(x.dtype, copy=False), is_last, in_order)
 
 
 def _integers(indices: Any) -> Any:

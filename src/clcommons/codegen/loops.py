@@ -8,6 +8,8 @@ import functools
 import re
 from typing import Any
 
+import numpy as np
+
 from clcommons import dtypes
 from clcommons.codegen import numbers
 from clcommons.codegen.bodies import Body, ExpressionBody
@@ -16,6 +18,7 @@ from clcommons.codegen.numbers import Monoid
 from clcommons.conversion import DType
 from clcommons.memory.buffer import Buffer, allocate
 
+_BOOL = np.dtype(bool)
 _CHUNK = 16384  # elements for a CPU's work-item
 _STRIP = 256
 _CPU_SPAN = 16 * _STRIP  # no chain of additions is longer than 16, as accurate as pairwise ones
@@ -248,6 +251,14 @@ def launch_reduction(
         batch = max(_CHUNK // span, 1)
         groups = -(-kept * parts // batch)
     kernel(groups * group, *body.arguments, totals, kept, reduced, span, parts, batch, queue=queue)
+
+
+def for_each_in_order(cache: KernelCache, body: Body, queue: Any) -> None:
+    """Run a body, which reduces all its axes, for its effects: in C order, on one core of a CPU."""
+    kernel = reduction_kernel(cache, body, "in_order", numbers.monoid("max", _BOOL), None)
+    launch_reduction(
+        cache, kernel, body, allocate(cache.context, 1), body.reduced or 1, False, queue
+    )
 
 
 def _lanes(cache: KernelCache, body: Body, span: int) -> int:
