@@ -179,6 +179,11 @@ def test_a_chain_is_one_kernel_and_fuses_into_what_consumes_it():
     assert len(launched(lambda: xp.cumulative_sum(y * y))) == 1
     assert len(launched(lambda: x.__setitem__(0, y * y + 1))) == 1
 
+    def update_a_slice():
+        x[1:] += y * y
+
+    assert len(launched(update_a_slice)) == 1
+
 
 def test_a_function_that_is_used_twice_is_not_taken_for_a_loop():
     def work():
@@ -337,6 +342,21 @@ def test_of_several_values_for_one_element_the_last_is_kept():
     places, values = RANDOM.integers(0, 3, 999), np.arange(999, dtype="i4")
     x[xp.asarray(places)] = model[places] = values
     assert np.array_equal(x, model)
+
+
+def test_the_last_is_kept_of_many_values_that_are_yet_to_be_computed():
+    where = RANDOM.integers(0, 300, (2048, 2))
+    ours, theirs = xp.zeros(300, dtype="f4"), np.zeros(300, "f4")
+    ours[where] = values = xp.random.default_rng(0).random(where.shape, "f4")
+    theirs[where] = np.asarray(values)
+    assert np.array_equal(np.asarray(ours), theirs)
+
+
+def test_a_complex_exponential_has_numpy_s_special_values():
+    edges = np.array([0, -1, 2.5, 85, -200, np.inf, -np.inf, np.nan], "f4")
+    z = np.stack(np.meshgrid(edges, edges), -1).view("c8")
+    with np.errstate(all="ignore"):
+        assert_agrees(np.exp(xp.asarray(z)).view("f4"), np.exp(z).view("f4"))
 
 
 def test_threads_share_arrays(queue):

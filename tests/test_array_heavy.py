@@ -81,6 +81,10 @@ def test_masks_over_many_tiles(density):
         )
 
 
+def test_a_stack_of_tiny_products():
+    check_product((2500, 3, 3), (2500, 3, 3), "f4")
+
+
 def test_a_large_product(device):
     require(not is_simulator(), "speed")
     check_product((1500, 131), (131, 1404), "f4")

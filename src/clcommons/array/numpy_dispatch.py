@@ -33,7 +33,7 @@ from clcommons.objects.handle import state_of
 
 _UFUNCS: dict[Any, Callable[..., Array]] = {
     getattr(np, name): lambda *operands, name=name: apply(name, *operands) for name in UFUNCS
-} | {np.matmul: products.matmul, np.vecdot: products.vecdot}
+} | {np.exp: elementwise.exp, np.matmul: products.matmul, np.vecdot: products.vecdot}
 _UFUNCS[np.fabs] = lambda x: abs(elementwise.copysign(x, x))  # which makes floats of integers
 _REDUCTIONS: dict[tuple[Any, str], str] = {
     (np.add, "reduce"): "sum", (np.multiply, "reduce"): "prod", (np.maximum, "reduce"): "max",

@@ -19,6 +19,7 @@ from clcommons.codegen.products import tiled_product
 from clcommons.conversion import DType
 
 _BLAS_FROM = 1 << 16  # multiplications, below which a kernel is done before the mappings are
+_TINY = 4  # rows and columns, up to which a kernel is quicker than a BLAS call for each matrix
 _TILED_FROM = 12  # rows and columns, below which most of a tile would be wasted
 
 
@@ -71,7 +72,8 @@ def matmul(x1: Any, x2: Any, /) -> Array:
     shape, dtype = (*broadcast(x1.shape[:-2], x2.shape[:-2]), *rows, *columns), result_type(x1, x2)
     device, terms = x1.device, x1.shape[-1]
     is_large = math.prod(shape) * terms >= _BLAS_FROM
-    if is_large and shape and dtype.char in "fdFD" and host.is_host(device):
+    are_tiny = rows and columns and max(*rows, *columns, terms) <= _TINY
+    if is_large and shape and not are_tiny and dtype.char in "fdFD" and host.is_host(device):
         return host.call_into(new_stored(device, shape, dtype), np.matmul, x1, x2)
     if not columns:
         return _sum_of_products(x1, x2, -1)

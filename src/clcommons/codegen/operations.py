@@ -119,6 +119,9 @@ UFUNCS = {row.name: row for row in _ROWS}
 # These have no ufunc, so whoever applies one gives its dtypes.
 COPY = Operation("copy", biufc="a")
 WHERE = Operation("where", b="a ? b : c")
+REAL, IMAG = Operation("real", c="a.x"), Operation("imag", c="a.y")
+# The exponential of `a`, given that of its real part and the cosine and sine of its imaginary part.
+POLAR = Operation("polar", 3, c="fabs(a.x) < 80 && a.y != 0 ? (T2)(c, d) * b : c_exp_T(a)")
 SEARCH_LEFT = Operation("search", COSTLY, iuf="search_T(a, b, c, false)")
 SEARCH_RIGHT = Operation("search", COSTLY, iuf="search_T(a, b, c, true)")
 GATHER = Operation("gather", 3, b="a[b] != 0", iufc="a[b]", e="vload_half(b, a)")

@@ -174,12 +174,11 @@ INLINE T2 c_atanh_T(T2 z) {
 
 /* How many of the `count` sorted items come before `value`, or with `is_right` do not come after. */
 INLINE long search_T(global const T *items, long count, T value, bool is_right) {
+    /* Every value takes the same number of steps, and none branches, which a CPU would mispredict. */
     long low = 0;
-    while (count > 0) {
-        const T item = items[low + count / 2], a = is_right ? value : item, b = is_right ? item : value;
-        const bool is_before = (a < b || (b != b && a == a)) != is_right;
-        low += is_before ? count / 2 + 1 : 0;
-        count = is_before ? count - count / 2 - 1 : count / 2;
+    for (long places = count + 1, step; (step = places / 2); places -= step) {
+        const T item = items[low + step - 1], a = is_right ? value : item, b = is_right ? item : value;
+        low += step & -(long)(((a < b) | ((b != b) & (a == a))) != is_right);
     }
     return low;
 }
