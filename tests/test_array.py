@@ -132,6 +132,30 @@ def test_a_function_of_one_element_does_not_depend_on_its_neighbours(dtype):
         )
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_small_whole_powers_are_within_the_bound_of_pow(dtype):
+    require_dtype(dtype)
+    edges = [0, -0.0, np.inf, -np.inf, np.nan, 1e30, -1e-30]
+    data, limits = np.append(edges, RANDOM.uniform(-9, 9, 200)).astype(dtype), np.finfo(dtype)
+    x = xp.asarray(data)
+    for exponent in [*range(-16, 17), 3.0]:
+        with np.errstate(all="ignore"):
+            ours, theirs = np.asarray(x**exponent), data**exponent
+        np.testing.assert_allclose(ours, theirs, 16 * limits.eps, limits.tiny, err_msg=exponent)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_remainder_of_floats_has_numpy_s_bits(dtype):
+    require_dtype(dtype)
+    edges = [0, 1, 0.1, 0.3, 3, 1e30, 1e-7, np.inf, np.nan]
+    a = np.append(edges, np.arange(30) * 0.1 * 7.0 ** RANDOM.integers(0, 12, 30)).astype(dtype)
+    a = np.append(a, -a)
+    with np.errstate(all="ignore"):
+        ours, theirs = np.asarray(xp.asarray(a[:, None]) % a), a[:, None] % a
+    assert np.array_equal(ours, theirs, equal_nan=True)
+    assert np.array_equal(np.signbit(ours[ours == 0]), np.signbit(theirs[ours == 0]))
+
+
 @pytest.mark.parametrize("dtype", ["i1", "i8", "u4"])
 def test_integers_have_numpy_s_values_and_never_trap(dtype):
     limits = np.iinfo(dtype)

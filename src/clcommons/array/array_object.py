@@ -13,8 +13,16 @@ from clcommons.array.evaluation import copy_of
 from clcommons.array.methods import NumPyMethods, namespace
 from clcommons.array.promotion import NUMBER_TYPES, constant, resolve
 from clcommons.array.shapes import Shape, broadcast
-from clcommons.codegen.expression import SCALAR, Node, ReadOnlyNode, Typed, dense_strides, stored
-from clcommons.codegen.operations import COPY
+from clcommons.codegen.expression import (
+    SCALAR,
+    Node,
+    ReadOnlyNode,
+    Typed,
+    dense_strides,
+    stored,
+    typed,
+)
+from clcommons.codegen.operations import COPY, SMALL_EXPONENTS, SMALL_POWER
 from clcommons.conversion import Array as HostArray
 from clcommons.conversion import DType
 from clcommons.errors import ReleasedError
@@ -28,6 +36,7 @@ from clcommons.programs.launch.arguments import KernelArgument
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _DLPACK_CPU, _DLPACK_OPENCL = 1, 4
+_INT32 = np.dtype(np.int32)
 _INFO_KEYS = ("shape", "dtype", "ndim", "size", "nbytes", "device")
 
 
@@ -540,15 +549,19 @@ def apply(name: str, x: Any, y: Any = _ABSENT) -> Array:
 
 
 def _power(op: Typed, base: Any, exponent: Any) -> Array | None:
-    """Refuse what NumPy does, and take the shortcuts that it takes for some exponents."""
+    """Refuse what NumPy does, and avoid the slow `pow` for the exponents that are most used."""
     if op.dtype.kind == "i" and bool(
         (exponent < 0).any() if type(exponent) is Array else exponent < 0
     ):
         raise ValueError("integers to negative integer powers are not allowed")
     if type(base) is not Array or type(exponent) not in (int, float):
         return None
-    shortcut = {2: "square", 1: "positive", -1: "reciprocal", 0.5: "sqrt"}.get(exponent)
-    return None if shortcut is None else apply(shortcut, base.astype(op.dtype, copy=False))
+    if shortcut := {2: "square", 1: "positive", -1: "reciprocal", 0.5: "sqrt"}.get(exponent):
+        return apply(shortcut, base.astype(op.dtype, copy=False))
+    if op.dtype.kind != "f" or exponent not in SMALL_EXPONENTS:
+        return None
+    by_products = typed(SMALL_POWER, op.dtype, op.dtype, _INT32)
+    return record(base._device, by_products, (base._node, constant(int(exponent), _INT32)))
 
 
 def _compare_with_distant(name: str, left: Any, right: Any) -> Array:

@@ -119,6 +119,8 @@ UFUNCS = {row.name: row for row in _ROWS}
 # These have no ufunc, so whoever applies one gives its dtypes.
 COPY = Operation("copy", biufc="a")
 WHERE = Operation("where", b="a ? b : c")
+SMALL_POWER = Operation("pow", 3, f="small_power_T(a, b)")
+SMALL_EXPONENTS = frozenset(range(-15, 16))
 REAL, IMAG = Operation("real", c="a.x"), Operation("imag", c="a.y")
 # The exponential of `a`, given that of its real part and the cosine and sine of its imaginary part.
 POLAR = Operation("polar", 3, c="fabs(a.x) < 80 && a.y != 0 ? (T2)(c, d) * b : c_exp_T(a)")

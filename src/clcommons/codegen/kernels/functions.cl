@@ -33,14 +33,28 @@ INLINE T integer_power_T(T a, T b) {
     return power;
 }
 
+INLINE T small_power_T(T a, int n) {
+    /* For exponents up to 15 in size, whose roundings stay within the bound of `pow`. */
+    const T a2 = a * a, a4 = a2 * a2;
+    const uint bits = abs(n);
+    const T power = (bits & 1 ? a : 1) * (bits & 2 ? a2 : 1) * (bits & 4 ? a4 : 1) * (bits & 8 ? a4 * a4 : 1);
+    return n < 0 ? 1 / power : power;
+}
+
+INLINE T quick_fmod_T(T a, T b) {
+    /* If this rest is in range, then the quotient was right and the rest is exact. */
+    const T x = fabs(a), y = fabs(b), rest = fma(-trunc(x / y), y, x);
+    return rest >= 0 && rest < y ? copysign(rest, a) : fmod(a, b);
+}
+
 INLINE T floored_remainder_T(T a, T b) {
-    const T rest = fmod(a, b);
+    const T rest = quick_fmod_T(a, b);
     return rest == 0 ? copysign((T)0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 INLINE T floored_quotient_T(T a, T b) {
     if (b == 0 || !isfinite(a) || !isfinite(b)) return a / b;
-    const T rest = fmod(a, b), exact = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
+    const T rest = quick_fmod_T(a, b), exact = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
     if (exact == 0) return copysign((T)0, a / b);
     return floor(exact) + (exact - floor(exact) > (T)0.5f);
 }
