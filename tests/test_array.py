@@ -268,6 +268,21 @@ def test_an_expression_is_computed_before_its_operand_is_written(program, write)
             assert (doubled.tolist(), x.tolist()) == ([2, 4], [9, 9])
 
 
+@pytest.mark.parametrize("write", WRITES)
+def test_indices_are_checked_again_only_after_a_write(program, write):
+    table, indices = xp.asarray([5, 6, 7]), xp.asarray([1, 2], dtype=xp.int32)
+    with cl.wrap(indices) as buffer:
+        for _ in range(2):
+            buffer.write([1, 2])
+            assert table[indices].tolist() == [6, 7]
+            assert len(launched(lambda: table[indices])) == 1
+            with pytest.raises(IndexError, match="index 2"):
+                table[:2][indices]
+            WRITES[write](indices, buffer, program)
+            with pytest.raises(IndexError, match="index 9"):
+                table[indices]
+
+
 def test_memory_whose_writes_cannot_be_seen_is_read_at_once(queue):
     host = np.array([1, 2], "i4")
     x = xp.asarray(host, copy=False)
@@ -276,6 +291,10 @@ def test_memory_whose_writes_cannot_be_seen_is_read_at_once(queue):
     assert (doubled.tolist(), int(total), x.tolist()) == ([2, 4], 3, [9, 9])
     x += 1
     assert host.tolist() == [10, 10]
+    assert xp.arange(11)[x].tolist() == [10, 10]
+    host[1] = 11
+    with pytest.raises(IndexError, match="index 11"):
+        xp.arange(11)[x]
 
 
 def test_kernels_take_any_view(program):

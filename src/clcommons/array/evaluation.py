@@ -7,7 +7,7 @@ before anything writes to memory that it reads, or when it has grown too large.
 import math
 import operator
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from clcommons.codegen import loops
@@ -27,6 +27,7 @@ MAX_OPERATIONS = 128  # in one expression
 MAX_PENDING = 256
 _MAX_ARGUMENTS = 110  # OpenCL promises room for 128, and a reduction adds some of its own
 _MAX_SIBLINGS = 16
+_MAX_CHECKS = 64  # that are remembered for one block
 _OPERATIONS_IN_A_LOOP = 24
 _SITE_BITS = 240
 _MEMBER_BITS = 509
@@ -61,6 +62,19 @@ def _place(node: Node) -> tuple[object, ...]:
 def _inputs_in(hazards: HazardTracker, node: Node) -> list[Node]:
     inputs = graph_of(node).inputs
     return [n for n in inputs if n.buffer is not None and state_of(n.buffer).hazards is hazards]
+
+
+class _Watch:
+    """A block's hook for the next write, which removes it. `passed` is therefore never stale."""
+
+    __slots__ = ("before_write", "passed")
+
+    def __init__(self, before_write: Callable[[HazardTracker], None]) -> None:
+        self.before_write = before_write
+        self.passed: set[Hashable] = set()
+
+    def __call__(self, hazards: HazardTracker) -> None:
+        self.before_write(hazards)
 
 
 class Evaluator:
@@ -159,8 +173,19 @@ class Evaluator:
             with storage.lock:
                 if storage.is_written_unseen:
                     return False
-                hazards.before_write, hazards.may_write = self.before_write, False
+                hazards.before_write, hazards.may_write = _Watch(self.before_write), False
         return True
+
+    def check_once(self, node: Node, key: Hashable, check: Callable[[], object]) -> None:
+        """Call `check`, which `key` names, unless the values passed it after their last write."""
+        self._watch(node)
+        watch, key = state_of(node.buffer).hazards.before_write, (key, *_place(node))
+        if not isinstance(watch, _Watch):
+            check()
+        elif key not in watch.passed:
+            check()
+            if len(watch.passed) < _MAX_CHECKS:
+                watch.passed.add(key)
 
     def before_write(self, hazards: HazardTracker, but_for: Node | None = None) -> None:
         """Compute the pending expressions that read a block."""
@@ -173,7 +198,7 @@ class Evaluator:
                     if node is not but_for and node.args and _inputs_in(hazards, node):
                         self.compute(node)
             except BaseException:
-                hazards.before_write, hazards.may_write = self.before_write, False
+                hazards.before_write, hazards.may_write = _Watch(self.before_write), False
                 raise
             with self.context.lock:
                 hazards.inherit()  # even a twin must not overtake those kernels

@@ -69,17 +69,22 @@ def _check_index(index: int, axis: int, length: int) -> None:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
 
 
+def _check_indices(indices: Any, axis: int, length: int) -> None:
+    is_outside = (indices < -length) | (indices >= length)
+    if is_outside.any():
+        _check_index(int(indices[is_outside][0]), axis, length)
+
+
 def _in_range(x: Array, indices: Any, axis: int) -> Array:
     """Indices for an axis, counted from its start. For those on the device, this waits to check."""
-    length = x.shape[axis]
-    device_of(x, indices)
-    if type(indices) is Array:
-        stored_node(indices)  # what is checked must be what is used
-    limits = np.iinfo(indices.dtype)
+    length, limits = x.shape[axis], np.iinfo(indices.dtype)
+    evaluator = device_of(x, indices).evaluator
+    node = stored_node(indices) if type(indices) is Array else None  # used just as it is checked
     if indices.size and not (-length <= limits.min and limits.max < length):
-        is_outside = (indices < -length) | (indices >= length)
-        if is_outside.any():
-            _check_index(int(indices[is_outside][0]), axis, length)
+        if node is None:
+            _check_indices(indices, axis, length)
+        else:
+            evaluator.check_once(node, length, lambda: _check_indices(indices, axis, length))
     wide = asarray(indices, device=x.device).astype(np.int64, copy=False)
     return where(wide < 0, wide + length, wide) if limits.min else wide
 

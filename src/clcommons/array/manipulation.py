@@ -181,11 +181,13 @@ def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: Axes = None) -> Arr
     strides = stored_node(x).strides
     shifts = [step % (length or 1) for step, length in zip(shifts, x.shape, strict=True)]
     offsets = positions(x.device, x.shape, strides) - sum(map(operator.mul, shifts, strides))
-    for index, step in enumerate(shifts):
-        if step:
-            line = positions(x.device, (x.shape[index], *[1] * (x.ndim - 1 - index)))
-            offsets = offsets + where(line < step, x.shape[index] * strides[index], 0)
-    return gather(x, offsets)
+    wraps = [
+        where(positions(x.device, (length, *[1] * (x.ndim - 1 - index))) < step, length * stride, 0)
+        for index, (length, stride, step) in enumerate(zip(x.shape, strides, shifts, strict=True))
+        if step
+    ]
+    # Adding each to `offsets` in turn would be taken for a loop, at which fusion is cut.
+    return gather(x, offsets + sum(wraps[1:], wraps[0]) if wraps else offsets)
 
 
 def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
