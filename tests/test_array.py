@@ -238,6 +238,21 @@ def test_a_long_loop_settles_on_a_few_kernels_and_bounded_memory(cl_queue):
     assert cl.current_context().pool.statistics().misses <= 8
 
 
+@pytest.mark.parametrize("turns", [17, 23])
+def test_a_function_with_a_loop_needs_no_new_kernel_when_it_is_called_again(turns):
+    def work():
+        y = x
+        for turn in range(turns):
+            y = y * x + turn
+        return y
+
+    with cl.with_default(), xp.asarray(DATA["n"]) as x:
+        programs, first = x.device.evaluator.cache._programs, launched(work)
+        count = len(programs)
+        assert [launched(work) for _ in range(5)] == [first] * 5
+        assert len(programs) == count
+
+
 def test_old_programs_are_discarded(cl_queue, monkeypatch, layer):
     monkeypatch.setattr(kernel_cache, "MAX_PROGRAMS", 1)
     x = xp.asarray([1, 2], dtype=xp.int32)

@@ -231,13 +231,22 @@ class Evaluator:
             self._compute(node, with_siblings=False)
             return
         loops.for_each(self.cache, body, queue_of_scope(self.context, node.scope))
-        for operation in graph.operations:
-            operation.evaluations += 1
+        self._note_evaluation(graph)
         for root, output in zip(roots, outputs, strict=True):
             root.become_stored(output.buffer)
             pending.pop(root, None)
             if root.is_operand:
                 self._watch(root)
+
+    def _note_evaluation(self, graph: Graph) -> None:
+        """A loop whose work is computed starts afresh, so its cuts are alike each time it is run."""
+        members = 0
+        for operation in graph.operations:
+            operation.evaluations += 1
+            members |= operation.members
+        for shape, (_, since) in self._loops.copy().items():
+            if members >> since % _MEMBER_BITS & 1:
+                self._loops.pop(shape, None)
 
     def _add_siblings(self, graph: Graph, node: Node) -> list[Node]:
         """Add the pending nodes that share work with `node`, such as a function's other results."""
@@ -299,8 +308,7 @@ class Evaluator:
                 body = ExpressionBody(graph, [node], outputs, shape, axes, self.cache.group == 1)
                 if len(body.arguments) <= _MAX_ARGUMENTS or not self._split(node):
                     break
-            for operation in graph.operations:
-                operation.evaluations += 1
+            self._note_evaluation(graph)
             launch(self.cache, body, queue)
         self.wait_for_host_memory((*graph.inputs, *outputs), queue)
 
