@@ -54,6 +54,11 @@ def _extent(node: Node) -> tuple[int, int]:
     return first * node.dtype.itemsize, (last + 1) * node.dtype.itemsize
 
 
+def _may_overlap(a: Node, b: Node) -> bool:
+    (start, stop), (first, last) = _extent(a), _extent(b)
+    return first < stop and start < last
+
+
 def _place(node: Node) -> tuple[object, ...]:
     """What is equal for two inputs on one block if each index has the same element in both."""
     return node.shape, node.offset, getattr(node, "strides", None), node.dtype
@@ -239,7 +244,7 @@ class Evaluator:
                 self._watch(root)
 
     def _note_evaluation(self, graph: Graph) -> None:
-        """A loop whose work is computed starts afresh, so its cuts are alike each time it is run."""
+        """Also forget the loops that `graph` ends, so that their next runs are cut alike."""
         members = 0
         for operation in graph.operations:
             operation.evaluations += 1
@@ -326,18 +331,16 @@ class Evaluator:
 
     def assign(self, target: Node, value: Node, queue: QueueState | None = None) -> None:
         """Write `value`, broadcast and cast, to stored memory, as if it had been computed first."""
-        hazards = state_of(target.buffer).hazards
-        if value.buffer is target.buffer and _place(value) == _place(target):
+        hazards, place = state_of(target.buffer).hazards, _place(target)
+        if value.buffer is target.buffer and _place(value) == place:
             return  # Python ends `x[key] += y` by assigning the updated view to itself
         with self.lock:
             if hazards.before_write is not None:
                 self.before_write(hazards, but_for=value)
-            reads, (start, stop) = _inputs_in(hazards, value), _extent(target)
-            is_apart = True
-            for read in reads:
-                first, last = _extent(read)
-                if first < stop and start < last:
-                    is_apart &= _place(read) == _place(target)
+            reads = _inputs_in(hazards, value)
+            is_apart = all(
+                _place(read) == place or not _may_overlap(read, target) for read in reads
+            )
             is_pending = value in self.pending
             is_alike = (value.shape, value.dtype) == (target.shape, target.dtype)
             if not is_apart or (reads and is_pending and not is_alike):
