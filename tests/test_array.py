@@ -441,6 +441,11 @@ def test_isin_compares_signed_with_unsigned_exactly():
     assert xp.isin(values, np.tile(DATA["u"], 5)).tolist() == [False, True, False, True]
 
 
+def test_isdtype_takes_dtypes_as_kinds():
+    assert xp.isdtype(xp.float32, xp.float32) and xp.isdtype(xp.int8, (xp.float32, "integral"))
+    assert not xp.isdtype(xp.float32, (xp.int32, "bool"))
+
+
 def test_a_variance_without_freedom_is_nan():
     assert np.isnan(float(xp.var(xp.asarray(DATA["b"]), correction=7)))
 

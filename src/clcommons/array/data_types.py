@@ -50,7 +50,9 @@ def iinfo(type: Any, /) -> Any:
 
 def isdtype(dtype: Any, kind: Any) -> bool:
     """Whether `dtype` is of a kind such as `"integral"`, or is one of some dtypes or kinds."""
-    return np.isdtype(dtype, kind)
+    # NumPy has deprecated a dtype as a kind, which the standard allows.
+    kinds = kind if isinstance(kind, tuple) else (kind,)
+    return any(k == dtype if isinstance(k, np.dtype) else np.isdtype(dtype, k) for k in kinds)
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
