@@ -53,6 +53,8 @@ def assert_agrees(ours, theirs, tolerance=1e-5):
         "a.std(0, ddof=1)",
         "xp.argmax(n, axis=1)",
         "xp.prod(b)",
+        "b ** xp.asarray(3, dtype=xp.float32)",
+        "n ** xp.asarray(2, dtype=xp.int64)",
         "xp.diag(b, -2) + xp.diag(b, 2)",
         "z[1:].view(xp.float32)[2:].view(xp.complex64)",
         "xp.cumulative_sum(n * 2, axis=1, include_initial=True)",

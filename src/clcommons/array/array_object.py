@@ -9,12 +9,11 @@ from typing import Any, Self, final
 import numpy as np
 
 from clcommons.array.device import ArrayDevice, chosen_device
-from clcommons.array.evaluation import copy_of
+from clcommons.array.evaluation import copy_of, known_value
 from clcommons.array.methods import NumPyMethods, namespace
 from clcommons.array.promotion import NUMBER_TYPES, constant, resolve
 from clcommons.array.shapes import Shape, broadcast
 from clcommons.codegen.expression import (
-    SCALAR,
     Node,
     ReadOnlyNode,
     Typed,
@@ -234,12 +233,12 @@ class Array(NumPyMethods, KernelArgument):
         if copy is False:
             raise ValueError("device memory becomes a NumPy array by a copy, or through mmap()")
         node = self._node
-        if (args := node.args) and node.op.operation is COPY and args[0].dtype == node.dtype:
-            # One element of an array, or a number, needs no kernel.
+        if (number := known_value(node)) is not None:
+            return np.asarray(np.full(node.shape, number, node.dtype), dtype)
+        # One element of an array needs no kernel either.
+        if (args := node.args) and node.op.operation is COPY and args[0].buffer is not None:
             (source,) = args
-            if source.op.operation is SCALAR and node.dtype.kind != "c":
-                return np.asarray(np.full(node.shape, source.value, node.dtype), dtype)
-            if source.buffer is not None and source.shape == node.shape:
+            if source.dtype == node.dtype and source.shape == node.shape:
                 values = new_array(self._device, source).__array__(dtype)
                 if node.args is args:  # so the source has not been written meanwhile
                     return values
@@ -550,6 +549,9 @@ def apply(name: str, x: Any, y: Any = _ABSENT) -> Array:
 
 def _power(op: Typed, base: Any, exponent: Any) -> Array | None:
     """Refuse what NumPy does, and avoid the slow `pow` for the exponents that are most used."""
+    if type(exponent) is Array and not exponent.shape:  # as SciPy passes the order of a moment
+        number = known_value(exponent._node)
+        exponent = exponent if number is None else number
     if op.dtype.kind == "i" and bool(
         (exponent < 0).any() if type(exponent) is Array else exponent < 0
     ):

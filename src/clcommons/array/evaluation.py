@@ -12,7 +12,7 @@ from typing import Any
 
 from clcommons.codegen import loops
 from clcommons.codegen.bodies import ExpressionBody
-from clcommons.codegen.expression import Graph, Node, Shape, Typed, graph_of, stored, typed
+from clcommons.codegen.expression import SCALAR, Graph, Node, Shape, Typed, graph_of, stored, typed
 from clcommons.codegen.kernel_cache import KernelCache
 from clcommons.codegen.operations import COPY, COSTLY
 from clcommons.execution.context_state import ContextState
@@ -40,6 +40,14 @@ _evaluations = operator.attrgetter("evaluations")
 def copy_of(node: Node, dtype: Any = None, shape: Shape | None = None) -> Node:
     dtype = node.dtype if dtype is None else dtype
     return Node(typed(COPY, dtype, dtype), (node,), node.shape if shape is None else shape)
+
+
+def known_value(node: Node) -> Any:
+    """The one real number that `node` is filled with, if that is known without a kernel."""
+    args = node.args  # which another thread may compute meanwhile
+    if not args or node.op.operation is not COPY or args[0].op.operation is not SCALAR:
+        return None
+    return args[0].value if args[0].dtype == node.dtype and node.dtype.kind != "c" else None
 
 
 def _extent(node: Node) -> tuple[int, int]:
