@@ -186,6 +186,16 @@ def test_reductions_of_every_form(device, monkeypatch, group):
             assert_agrees(xp.asarray(data).cumsum(0), data.cumsum(0))
 
 
+@pytest.mark.parametrize("shape", [(2, 150, 7), (128, 100), (67, 5)], ids=str)
+def test_transposed_operands(shape):
+    data = RANDOM.integers(-99, 99, shape, "i4")
+    x, out = xp.asarray(data), xp.zeros(shape, dtype="i4")
+    out.mT[...] = (turned := x[..., ::-1, :].mT - x[..., 0, :, None])
+    expected = data[..., ::-1, :].mT - data[..., 0, :, None]
+    assert_agrees(turned, expected)
+    assert_agrees(out, expected.mT)
+
+
 def launched(work):
     with cl.profile() as report:
         kept = work()

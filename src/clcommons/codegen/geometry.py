@@ -11,6 +11,7 @@ GIVEN = 2
 
 _LARGE = 2**31 - 2**24  # leaves room for a last work-group that passes the end
 _SHORT = 4
+_BLOCK_WIDTHS = range(64, 23, -1)  # the first that divides a row is used, so no block is ragged
 
 type Axis = tuple[int, list[int]]  # a length, and each operand's stride
 
@@ -51,23 +52,35 @@ def _merged(shape: Shape, axes: list[int], strides: list[Shape]) -> list[Axis]:
     return merged or [(1, [1] * len(strides))]
 
 
+def _in_strip_order(axes: list[Axis]) -> list[Axis]:
+    """The order for a CPU, which works in strips along the last axis."""
+    *outer, before, (length, steps) = axes
+    if length <= _SHORT < before[0]:
+        # For a point's coordinates or a pixel's channels, a pass for each is quicker.
+        return [(length, steps), *outer, before]
+    if any(abs(step) > abs(earlier) > 0 for step, earlier in zip(steps, before[1], strict=True)):
+        # A transposed operand has a cache line for each element of a strip. The next strips need
+        # the same lines, so all of those come before the next block of columns.
+        for width in _BLOCK_WIDTHS:
+            if length > width and not length % width:
+                blocks = length // width, [step * width for step in steps]
+                return [*outer, blocks, before, (width, steps)]
+    return axes
+
+
 @functools.lru_cache(4096)
 def geometry(
     shape: Shape, axes: Shape | None, operands: tuple[tuple[Shape, Shape], ...], by_strips: bool
 ) -> Geometry:
-    """The loop over `shape` that reduces `axes`, for operands of these shapes and strides.
-
-    A CPU works `by_strips` along the last axis. If that is as short as a point's coordinates or a
-    pixel's channels, a pass for each of its elements is quicker, so it goes first.
-    """
+    """The loop over `shape` that reduces `axes`, for operands of these shapes and strides."""
     strides = [
         (0,) * (len(shape) - len(own))
         + tuple(0 if n == 1 else s for n, s in zip(own, steps, strict=True))
         for own, steps in operands
     ]
     kept = _merged(shape, [axis for axis in range(len(shape)) if axis not in (axes or ())], strides)
-    if by_strips and axes is None and len(kept) > 1 and kept[-1][0] <= _SHORT < kept[-2][0]:
-        kept.insert(0, kept.pop())
+    if by_strips and axes is None and len(kept) > 1:
+        kept = _in_strip_order(kept)
     reduced = [] if axes is None else _merged(shape, list(axes), strides)
     patterns, numbers = [], []
     for group in (kept, reduced):
