@@ -407,9 +407,10 @@ def test_an_expression_outlives_its_scope_and_belongs_to_its_queue():
         x + y
 
 
-def test_of_several_values_for_one_element_the_last_is_kept():
-    x, model = xp.zeros(3, dtype=xp.int32), np.zeros(3, "i4")
-    places, values = RANDOM.integers(0, 3, 999), np.arange(999, dtype="i4")
+@pytest.mark.parametrize("row", [(), (2,)], ids=["elements", "rows"])
+def test_of_several_values_for_one_element_the_last_is_kept(row):
+    x, model = xp.zeros((3, *row), dtype=xp.int32), np.zeros((3, *row), "i4")
+    places, values = RANDOM.integers(0, 3, 999), RANDOM.integers(0, 2**30, (999, *row), "i4")
     x[xp.asarray(places)] = model[places] = values
     assert np.array_equal(x, model)
 

@@ -6,13 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clcommons.array.array_object import (
-    Array,
-    assign,
-    device_of,
-    stored_node,
-    view,
-)
+from clcommons.array.array_object import Array, assign, device_of, stored_node, view
 from clcommons.array.creation import asarray, positions
 from clcommons.array.elementwise import where
 from clcommons.array.gathering import gather, is_last_of_its_kind, scatter
@@ -79,7 +73,8 @@ def _in_range(x: Array, indices: Any, axis: int) -> Array:
     """Indices for an axis, counted from its start. For those on the device, this waits to check."""
     length, limits = x.shape[axis], np.iinfo(indices.dtype)
     evaluator = device_of(x, indices).evaluator
-    node = stored_node(indices) if type(indices) is Array else None  # used just as it is checked
+    # What is checked must be what is used, so an expression is computed first.
+    node = stored_node(indices) if type(indices) is Array else None
     if indices.size and not (-length <= limits.min and limits.max < length):
         if node is None:
             _check_indices(indices, axis, length)
@@ -234,7 +229,7 @@ def set_item(x: Array, key: Any, value: Any) -> None:
     may_repeat = value.ndim > 0 and not _is_mask(key)
     in_order = may_repeat and not selection.shape and x.device.evaluator.cache.group == 1
     if in_order:
-        stored_node(value)  # on all cores, and in any order, as fused random numbers come
+        stored_node(value)  # fused, it would be computed on one core, and random ones out of order
     elif may_repeat:
         lengths = [choice.length for choice in selection.choices]
         weights = [math.prod(lengths[index + 1 :]) for index in range(len(lengths))]
