@@ -118,12 +118,13 @@ def _keywords(
     function: Callable[..., Any], count: int, *names: str, **defaults: Any
 ) -> Callable[..., Any]:
     """`function`, to which NumPy's arguments after the first `count` go by these names."""
+    with_defaults = functools.partial(function, **defaults)
 
     def call(*arguments: Any, **named: Any) -> Any:
         if len(arguments) > count + len(names):
             raise _unsupported(f"{function.__name__} with {len(arguments)} arguments")
         given = dict(zip(names, arguments[count:], strict=False))
-        return functools.partial(function, **defaults)(*arguments[:count], **given, **named)
+        return with_defaults(*arguments[:count], **given, **named)
 
     return call
 
