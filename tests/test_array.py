@@ -10,7 +10,7 @@ from support import is_simulator, output_of, require, require_concurrency, requi
 
 import clcommons as cl
 import clcommons.array as xp
-from clcommons.codegen import kernel_cache, operations
+from clcommons.codegen import kernel_cache, statements
 from clcommons.programs.launch.state import KernelState
 
 pytestmark = pytest.mark.usefixtures("queue")
@@ -81,6 +81,13 @@ def assert_agrees(ours, theirs, tolerance=1e-5):
         "np.float32(2) * n.astype('i2') + np.where(n > np.int64(0), np.uint8(200), n > np.True_)",
         "np.less(b, 0.5, dtype=bool)",
         "np.fabs(n.astype('i2'))",
+        "np.fmod(n, -2) * np.fmax(n, -1).astype('i2')",
+        "np.fmin(np.where(a > 0.5, np.nan, a), np.fmax(np.radians(a), np.degrees(np.fmod(b, 1))))",
+        "np.trace(n, 1, 2, 0) + np.diagonal(n, -1, 0, 2)[:, 0]",
+        "np.diag(np.diag(a, 1), -1)",
+        "np.cross(a[:3], b[:3], axis=0)",
+        "np.linspace(b.min(), 3, 6, endpoint=False)",
+        "np.linalg.pinv(a, 0.1)",
         "np.add(100, np.uint8([200]), out=i[:1])",
         "np.clip(n, min=i[0] << 40)",
         "np.searchsorted(u, u)",
@@ -125,13 +132,26 @@ def test_a_function_of_one_element_does_not_depend_on_its_neighbours(dtype):
     edges = [0, 1, -1, 2, np.inf, -np.inf, np.nan, 1e30, -1e9, 1e-5, -3e-18]
     a, b = RANDOM.choice(np.append(edges, RANDOM.uniform(-1, 1, 30)), (2, 600)).astype(dtype)
     x, y = xp.asarray(a), xp.asarray(b)
-    for name in sorted(operations._VECTOR_FUNCTIONS):
+    for name in statements.VECTOR_FUNCTIONS:
         ufunc, limits = getattr(np, name), np.finfo(dtype)
         with np.errstate(all="ignore"):
             ours, theirs = ufunc(*(x, y)[: ufunc.nin]), ufunc(*(a, b)[: ufunc.nin])
         np.testing.assert_allclose(
             np.asarray(ours), theirs, 20 * limits.eps, limits.tiny, err_msg=name
         )
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_built_ins_inside_an_operation_and_between_others(dtype):
+    edges = [0, 1, 1, -3, 700, -700, np.inf, -np.inf, np.nan]
+    a = np.append(edges, RANDOM.uniform(-4, 4, 21)).astype(dtype)
+
+    def work(a):
+        smooth = np.logaddexp(a[:, None], a)
+        return np.tanh(smooth) * np.logaddexp(smooth, 1) + np.exp(np.minimum(a, 0))
+
+    with np.errstate(all="ignore"):
+        assert_agrees(work(xp.asarray(a)), work(a), 20 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -158,7 +178,7 @@ def test_a_remainder_of_floats_has_numpy_s_bits(dtype):
     assert np.array_equal(np.signbit(ours[ours == 0]), np.signbit(theirs[ours == 0]))
 
 
-@pytest.mark.parametrize("dtype", ["i1", "i8", "u4"])
+@pytest.mark.parametrize("dtype", ["i1", "i4", "i8", "u4"])
 def test_integers_have_numpy_s_values_and_never_trap(dtype):
     limits = np.iinfo(dtype)
     edges = np.array([limits.min, limits.min + 1, limits.max, 0, 1, 7, 64, 100], dtype)
@@ -169,6 +189,18 @@ def test_integers_have_numpy_s_values_and_never_trap(dtype):
 
     with np.errstate(all="ignore"):
         assert np.array_equal(np.asarray(mix(xp.asarray(a), xp.asarray(b))), mix(a, b))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u2", "i4", "u4"])
+def test_a_quotient_of_integers_is_exact_beside_each_multiple(dtype):
+    limits = np.iinfo(dtype)
+    wide = RANDOM.integers(limits.min, limits.max, 200, dtype, endpoint=True)
+    b = np.maximum(wide >> RANDOM.integers(0, limits.bits, 200, dtype), 1)
+    b[::2] = -b[::2]
+    ends = np.array([limits.min, limits.max], dtype)[:, None, None]
+    a = ends - ends % b + np.array([-1, 0, 1]).astype(dtype)[:, None]
+    with np.errstate(all="ignore"):
+        np.testing.assert_equal([*map(np.asarray, divmod(xp.asarray(a), b))], divmod(a, b))
 
 
 @pytest.mark.parametrize("group", [1, 32])
@@ -504,7 +536,7 @@ def test_the_habits_of_numpy_users():
     assert np.allclose(x, [[-1.5, -2], [-3, -4]])
     for duplicate in (copy.deepcopy(x), pickle.loads(pickle.dumps(x)), np.from_dlpack(x)):
         np.testing.assert_array_equal(duplicate, x)
-    for on_the_host in (np.median, np.linalg.pinv, np.cbrt):
+    for on_the_host in (np.median, np.linalg.cond, np.spacing):
         with pytest.raises(TypeError, match="does not run on the device"):
             on_the_host(x)
 

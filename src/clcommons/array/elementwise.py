@@ -18,7 +18,7 @@ from clcommons.array.array_object import (
 from clcommons.array.methods import namespace
 from clcommons.array.promotion import BOOL, constant
 from clcommons.codegen.expression import typed
-from clcommons.codegen.operations import IMAG, POLAR, REAL, WHERE
+from clcommons.codegen.operations import WHERE
 
 
 def _named[F: Callable[..., Array]](function: F, name: str, summary: str) -> F:
@@ -53,6 +53,7 @@ ceil = _unary("ceil", "The least integer at or above `x`")
 conj = _unary("conj", "The complex conjugate")
 cos = _unary("cos", "The cosine")
 cosh = _unary("cosh", "The hyperbolic cosine")
+exp = _unary("exp", "The exponential")
 expm1 = _unary("expm1", "`exp(x) - 1`, accurate near zero")
 floor = _unary("floor", "The greatest integer at or below `x`")
 isfinite = _unary("isfinite", "Whether `x` is neither infinite nor NaN")
@@ -155,17 +156,6 @@ def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
     if x.dtype.kind in "iu":  # or a wider bound would wrap around
         clipped = clip_promoted(clipped, np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
     return clipped.astype(x.dtype)
-
-
-def exp(x: Any, /) -> Array:
-    """The exponential, for each element."""
-    if type(x) is not Array or x.dtype.kind != "c" or x.device.evaluator.cache.group > 1:
-        return apply("exp", x)
-    # A CPU has vector code only for the real functions, which are several times as quick.
-    z, part = node_of(x), np.finfo(x.dtype).dtype
-    re, im = (record(x.device, typed(op, part, z.dtype), (z,)) for op in (REAL, IMAG))
-    factors = node_of(exp(re)), node_of(cos(im)), node_of(sin(im))
-    return record(x.device, typed(POLAR, z.dtype, z.dtype, part, part, part), (z, *factors))
 
 
 def where(condition: Any, x1: Any, x2: Any, /) -> Array:

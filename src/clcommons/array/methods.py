@@ -2,8 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -18,71 +17,15 @@ def namespace() -> Any:
     return sys.modules[__package__]
 
 
-def deliver(result: Any, out: Any) -> Any:
+def deliver[A: NumPyMethods](result: A, out: Any) -> A:
     """`result`, or `out` with its values."""
     if out is None:
         return result
     if isinstance(out, NumPyMethods):
-        return out._update(result.to_device(out.device))
-    np.copyto(out, result.__array__())
-    return out
-
-
-def _method(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` under the name that `help` and the errors of a wrong call are to show."""
-    function.__name__, function.__qualname__ = name, f"Array.{name}"
-    function.__doc__ = f"`{name}`, with NumPy's signature."
-    return function
-
-
-def _function(name: str) -> Callable[..., Any]:
-    """A method that is the function of that name, which takes just the array."""
-
-    def method(self: "NumPyMethods") -> Any:
-        return getattr(namespace(), name)(self)
-
-    return _method(name, method)
-
-
-def _reduction(name: str, takes_dtype: bool = False) -> Callable[..., Any]:
-    """A method with NumPy's signature."""
-
-    def with_dtype(
-        self: "NumPyMethods",
-        axis: Axes = None,
-        dtype: Any = None,
-        out: Any = None,
-        keepdims: bool = False,
-    ) -> Any:
-        return deliver(
-            getattr(namespace(), name)(self, axis=axis, dtype=dtype, keepdims=keepdims), out
-        )
-
-    def without(
-        self: "NumPyMethods", axis: Axes = None, out: Any = None, keepdims: bool = False
-    ) -> Any:
-        return deliver(getattr(namespace(), name)(self, axis=axis, keepdims=keepdims), out)
-
-    return _method(name, with_dtype if takes_dtype else without)
-
-
-def _spread(name: str) -> Callable[..., Any]:
-    """`var` or `std` as a method with NumPy's signature."""
-
-    def method(
-        self: "NumPyMethods",
-        axis: Axes = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: float = 0,
-        keepdims: bool = False,
-    ) -> Any:
-        function = getattr(namespace(), name)
-        return deliver(
-            function(self._as(dtype), axis=axis, correction=ddof, keepdims=keepdims), out
-        )
-
-    return _method(name, method)
+        out._update(namespace().asarray(result, device=out.device))
+    else:
+        np.copyto(out, result.__array__())
+    return cast(A, out)
 
 
 class NumPyMethods:
@@ -107,8 +50,8 @@ class NumPyMethods:
         def __array__(self) -> HostArray: ...
         def __getitem__(self, key: Any, /) -> Self: ...
         def __setitem__(self, key: Any, value: Any, /) -> None: ...
-        def __mul__(self, other: Any, /) -> Any: ...
-        def __truediv__(self, other: Any, /) -> Any: ...
+        def __mul__(self, other: Any, /) -> Self: ...
+        def __truediv__(self, other: Any, /) -> Self: ...
         def _update(self, result: Any) -> Self: ...
         def _is_contiguous(self) -> bool: ...
 
@@ -117,75 +60,150 @@ class NumPyMethods:
         """A view with the axes reversed."""
         return self.transpose()
 
-    mT = property(_function("matrix_transpose"), doc="A view with the last two axes swapped.")
-    real = property(_function("real"), doc="A view of the real parts.")
-    imag = property(_function("imag"), doc="A view of the imaginary parts.")
+    @property
+    def mT(self) -> Self:
+        """A view with the last two axes swapped."""
+        return self._call("matrix_transpose")
 
-    sum, prod = _reduction("sum", True), _reduction("prod", True)
-    min, max = _reduction("min"), _reduction("max")
-    argmin, argmax = _reduction("argmin"), _reduction("argmax")
-    all, any = _reduction("all"), _reduction("any")
-    conj = conjugate = _function("conj")
-    nonzero = _function("nonzero")
+    @property
+    def real(self) -> Self:
+        """A view of the real parts."""
+        return self._call("real")
+
+    @property
+    def imag(self) -> Self:
+        """A view of the imaginary parts."""
+        return self._call("imag")
+
+    def _call(self, name: str, *arguments: Any, out: Any = None, **named: Any) -> Self:
+        """The standard's function `name` of this array."""
+        result: Self = getattr(namespace(), name)(self, *arguments, **named)
+        return deliver(result, out)
+
+    def sum(
+        self, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+    ) -> Self:
+        """The sum along some axes, or of all."""
+        return self._call("sum", axis=axis, dtype=dtype, keepdims=keepdims, out=out)
+
+    def prod(
+        self, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+    ) -> Self:
+        """The product along some axes, or of all."""
+        return self._call("prod", axis=axis, dtype=dtype, keepdims=keepdims, out=out)
+
+    def min(self, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Self:
+        """The least element, or NaN if there is one."""
+        return self._call("min", axis=axis, keepdims=keepdims, out=out)
+
+    def max(self, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Self:
+        """The greatest element, or NaN if there is one."""
+        return self._call("max", axis=axis, keepdims=keepdims, out=out)
+
+    def argmin(self, axis: int | None = None, out: Any = None, keepdims: bool = False) -> Self:
+        """The index of the first least element: along an axis, or in the flattened array."""
+        return self._call("argmin", axis=axis, keepdims=keepdims, out=out)
+
+    def argmax(self, axis: int | None = None, out: Any = None, keepdims: bool = False) -> Self:
+        """The index of the first greatest element: along an axis, or in the flattened array."""
+        return self._call("argmax", axis=axis, keepdims=keepdims, out=out)
+
+    def all(self, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Self:
+        """Whether every element is true."""
+        return self._call("all", axis=axis, keepdims=keepdims, out=out)
+
+    def any(self, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Self:
+        """Whether some element is true."""
+        return self._call("any", axis=axis, keepdims=keepdims, out=out)
 
     def mean(
         self, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False
-    ) -> Any:
-        """`mean`, with NumPy's signature."""
-        mean = namespace().mean(self._as(dtype), axis=axis, keepdims=keepdims)
-        return deliver(mean._as(dtype), out)
+    ) -> Self:
+        """The arithmetic mean along some axes, or of all."""
+        return deliver(self._as(dtype)._call("mean", axis=axis, keepdims=keepdims)._as(dtype), out)
 
-    var, std = _spread("var"), _spread("std")
+    def var(
+        self,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+    ) -> Self:
+        """The variance, in which the squares are divided by their count less `ddof`."""
+        return self._as(dtype)._call("var", axis=axis, correction=ddof, keepdims=keepdims, out=out)
 
-    def cumsum(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    def std(
+        self,
+        axis: Axes = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: float = 0,
+        keepdims: bool = False,
+    ) -> Self:
+        """The square root of `var`."""
+        return self._as(dtype)._call("std", axis=axis, correction=ddof, keepdims=keepdims, out=out)
+
+    def conj(self) -> Self:
+        """The complex conjugates."""
+        return self._call("conj")
+
+    conjugate = conj
+
+    def nonzero(self) -> tuple[Self, ...]:
+        """For each axis, the indices of the elements that are not zero."""
+        return tuple(namespace().nonzero(self))
+
+    def cumsum(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Self:
         """`cumulative_sum`, by default of the flattened array."""
-        return deliver(namespace().cumulative_sum(self._along(axis), axis=axis, dtype=dtype), out)
+        return self._along(axis)._call("cumulative_sum", axis=axis, dtype=dtype, out=out)
 
-    def cumprod(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    def cumprod(self, axis: int | None = None, dtype: Any = None, out: Any = None) -> Self:
         """`cumulative_prod`, by default of the flattened array."""
-        return deliver(namespace().cumulative_prod(self._along(axis), axis=axis, dtype=dtype), out)
+        return self._along(axis)._call("cumulative_prod", axis=axis, dtype=dtype, out=out)
 
-    def argsort(self, axis: int | None = -1, kind: str | None = None, *, stable: Any = None) -> Any:
+    def argsort(
+        self, axis: int | None = -1, kind: str | None = None, *, stable: Any = None
+    ) -> Self:
         """`argsort`, which is always stable."""
-        return namespace().argsort(self._along(axis), axis=axis or 0)
+        return self._along(axis)._call("argsort", axis=axis or 0)
 
     def sort(self, axis: int = -1, kind: str | None = None, *, stable: Any = None) -> None:
         """Sort in place."""
-        self[...] = namespace().sort(self, axis=axis)
+        self[...] = self._call("sort", axis=axis)
 
-    def take(self, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+    def take(self, indices: Any, axis: int | None = None, out: Any = None) -> Self:
         """`take`, by default from the flattened array."""
-        return deliver(namespace().take(self._along(axis), indices, axis=axis), out)
+        return self._along(axis)._call("take", indices, axis=axis, out=out)
 
-    def repeat(self, repeats: Any, axis: int | None = None) -> Any:
+    def repeat(self, repeats: Any, axis: int | None = None) -> Self:
         """`repeat`, with NumPy's signature."""
-        return namespace().repeat(self, repeats, axis=axis)
+        return self._call("repeat", repeats, axis=axis)
 
-    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Self:
         """`clip`, with NumPy's signature."""
-        return deliver(namespace().elementwise.clip_promoted(self, min, max), out)
+        clipped: Self = namespace().elementwise.clip_promoted(self, min, max)
+        return deliver(clipped, out)
 
-    def round(self, decimals: int = 0, out: Any = None) -> Any:
+    def round(self, decimals: int = 0, out: Any = None) -> Self:
         """`round`, to a number of decimal places."""
-        scale, xp = 10.0 ** abs(decimals), namespace()
+        scale = 10.0 ** abs(decimals)
         if decimals < 0:
-            return deliver((xp.round(self / scale) * scale).astype(self.dtype), out)
-        is_scaled = decimals and self.dtype.kind in "fc"
-        return deliver(xp.round(self * scale) / scale if is_scaled else xp.round(self), out)
+            return deliver(((self / scale).round() * scale).astype(self.dtype), out)
+        if decimals and self.dtype.kind in "fc":
+            return deliver((self * scale).round() / scale, out)
+        return self._call("round", out=out)
 
-    def dot(self, other: Any, out: Any = None) -> Any:
+    def dot(self, other: Any, out: Any = None) -> Self:
         """NumPy's `dot`."""
         other = namespace().asarray(other, device=self.device)
         if not (self.ndim and other.ndim):
-            return deliver(self * other, out)
-        return deliver(
-            namespace().tensordot(self, other, axes=([-1], [-1 - (other.ndim > 1)])), out
-        )
+            return self._call("multiply", other, out=out)
+        return self._call("tensordot", other, axes=([-1], [-1 - (other.ndim > 1)]), out=out)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Self:
         """The values as another dtype."""
-        converted: Self = namespace().astype(self, dtype, copy=copy)
-        return converted
+        return self._call("astype", dtype, copy=copy)
 
     def _as(self, dtype: Any) -> Self:
         return self if dtype is None else self.astype(dtype, copy=False)
@@ -212,8 +230,7 @@ class NumPyMethods:
 
     def reshape(self, *shape: Any) -> Self:
         """`reshape`, with the lengths one by one or as a tuple."""
-        reshaped: Self = namespace().reshape(self, shape[0] if len(shape) == 1 else shape)
-        return reshaped
+        return self._call("reshape", shape[0] if len(shape) == 1 else shape)
 
     def ravel(self) -> Self:
         """The elements along one axis: a view if they are contiguous, and else a copy."""
@@ -231,10 +248,7 @@ class NumPyMethods:
             if len(axes) == 1 and not isinstance(axes[0], int | np.integer)
             else axes or None
         )
-        view: Self = namespace().permute_dims(
-            self, range(self.ndim)[::-1] if order is None else order
-        )
-        return view
+        return self._call("permute_dims", range(self.ndim)[::-1] if order is None else order)
 
     def swapaxes(self, axis1: int, axis2: int) -> Self:
         """A view with two axes swapped."""
@@ -242,10 +256,10 @@ class NumPyMethods:
         order[axis1], order[axis2] = order[axis2], order[axis1]
         return self.transpose(order)
 
-    def squeeze(self, axis: Axes = None) -> Any:
+    def squeeze(self, axis: Axes = None) -> Self:
         """`squeeze`, by default of all axes of length 1."""
         ones = tuple(index for index, length in enumerate(self.shape) if length == 1)
-        return namespace().squeeze(self, ones if axis is None else axis)
+        return self._call("squeeze", ones if axis is None else axis)
 
     def tolist(self) -> Any:
         """The values as nested lists of Python's numbers."""

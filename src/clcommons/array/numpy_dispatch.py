@@ -13,6 +13,7 @@ from clcommons.array import (
     elementwise,
     fft,
     histograms,
+    host,
     indexing,
     linalg,
     manipulation,
@@ -33,8 +34,7 @@ from clcommons.objects.handle import state_of
 
 _UFUNCS: dict[Any, Callable[..., Array]] = {
     getattr(np, name): lambda *operands, name=name: apply(name, *operands) for name in UFUNCS
-} | {np.exp: elementwise.exp, np.matmul: products.matmul, np.vecdot: products.vecdot}
-_UFUNCS[np.fabs] = lambda x: abs(elementwise.copysign(x, x))  # which makes floats of integers
+} | {np.matmul: products.matmul, np.vecdot: products.vecdot}
 _REDUCTIONS: dict[tuple[Any, str], str] = {
     (np.add, "reduce"): "sum", (np.multiply, "reduce"): "prod", (np.maximum, "reduce"): "max",
     (np.minimum, "reduce"): "min", (np.logical_and, "reduce"): "all",
@@ -165,6 +165,30 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     return manipulation.expand_dims(norm, axes) if keepdims else norm
 
 
+def _diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    return linalg.diagonal(manipulation.moveaxis(a, (axis1, axis2), (-2, -1)), offset=offset)
+
+
+def _linspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None
+) -> Array:
+    if np.ndim(start) or np.ndim(stop):
+        raise _unsupported("linspace between arrays")
+    device = device_of(start, stop)
+    if dtype is None:
+        dtype = device.narrowed(
+            np.result_type(*[getattr(x, "dtype", x) for x in (start, stop)], 0.0)
+        )
+    return creation.linspace(start, stop, num, dtype=dtype, device=device, endpoint=endpoint)
+
+
+def _on_host(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(a: Array, *arguments: Any, **named: Any) -> Any:
+        return host.call(lambda values: function(values, *arguments, **named), a)
+
+    return call
+
+
 def _transform(function: Callable[..., Array], **defaults: Any) -> Callable[..., Any]:
     names = ("s", "axes", "norm") if function.__name__.endswith("n") else ("n", "axis", "norm")
     return _keywords(function, 1, *names, **defaults)
@@ -187,6 +211,13 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {name: _method(name) for name in _ME
     "atleast_1d": lambda a: a if a.ndim else a[None],
     "atleast_2d": lambda a: a[(None,) * (2 - a.ndim)],
     "outer": lambda a, b: np.ravel(a)[:, None] * np.ravel(b),
+    "cross": _keywords(linalg.cross, 2),
+    "diag": lambda v, k=0: _diagonal(v, k) if v.ndim == 2 else creation.diag(v, k),
+    "diagonal": _diagonal,
+    "trace": lambda a, offset=0, axis1=0, axis2=1, dtype=None, out=None: _diagonal(
+        a, offset, axis1, axis2
+    ).sum(-1, dtype, out),
+    "linspace": _linspace,
     "isclose": _isclose,
     "allclose": lambda *arguments, **named: bool(_isclose(*arguments, **named).all()),
     "array_equal": _array_equal,
@@ -244,10 +275,10 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
     _FUNCTIONS[f"fft.{_name}2"] = _transform(getattr(fft, f"{_name}n"), axes=(-2, -1))
 _FUNCTIONS |= {f"fft.{f.__name__}": _transform(f) for f in (fft.hfft, fft.ihfft)}
 _FUNCTIONS |= {f"fft.{f.__name__}": _keywords(f, 1, "axes") for f in (fft.fftshift, fft.ifftshift)}
+_FUNCTIONS |= {f"linalg.{name}": getattr(linalg, name) for name in linalg.__all__}
 # These three have other defaults or dtypes in NumPy than in the standard.
 _FUNCTIONS |= {
-    f"linalg.{name}": getattr(linalg, name)
-    for name in {*linalg.__all__} - {"eig", "eigvals", "pinv"}
+    f"linalg.{f.__name__}": _on_host(f) for f in (np.linalg.eig, np.linalg.eigvals, np.linalg.pinv)
 }
 _FUNCTIONS |= {"linalg.norm": _norm, "linalg.svd": _keywords(linalg.svd, 1, "full_matrices")}
 

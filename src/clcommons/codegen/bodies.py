@@ -27,10 +27,10 @@ from clcommons.codegen.expression import (
 )
 from clcommons.codegen.geometry import GIVEN, geometry
 from clcommons.codegen.kernel_cache import kernel_file
-from clcommons.codegen.operations import NUMBERS_IN_A_BLOCK, vector_function
+from clcommons.codegen.operations import NUMBERS_IN_A_BLOCK
+from clcommons.codegen.statements import Variable, for_strip, in_stages, lift_calls
 
 _MAX_NAME = 60
-_LANES = 16
 _MOST_REPEATED = 40  # nodes in a body whose code is written several times over
 
 
@@ -90,26 +90,7 @@ class Body:
 
     def statements(self, strip: str | None, sink: str, strips: int = 1) -> str:
         """Compute `$value` and run `sink`: at one index, or for a strip along `"k"` or `"r"`."""
-        return _for_strip(strip, sink.replace("$value", self.text[3]))
-
-
-def _for_strip(strip: str | None, statements: str, strips: int = 1) -> str:
-    for axis in "kr":
-        statements = statements.replace(
-            f"${axis.upper()}", f"(${axis} + $j)" if axis == strip else f"${axis}"
-        )
-    if strips > 1:  # each turn takes one element from each of them
-        work = statements.replace("$sums[$j]", "$sums[$i]")
-        parts = (
-            f"{{\nconst int $ahead = {n} * STRIP, $j = $i + $ahead;\n{work}}}\n"
-            for n in range(strips)
-        )
-        return f"for (int $i = 0; $i < STRIP; $i++) {{\n{''.join(parts)}}}\n"
-    return (
-        f"for (int $j = 0; $j < $n; $j++) {{\n{statements}}}\n"
-        if strip
-        else f"{{\n{statements}}}\n"
-    )
+        return for_strip(strip, sink.replace("$value", self.text[3]))
 
 
 @functools.cache
@@ -244,21 +225,19 @@ class ExpressionBody(Body):
             + "\n"
         )
 
-    def _expressions(self, strip: str | None) -> list[str]:
-        """The C for each node, from the values of its operands."""
-        texts, operand = [], 0
+    def _variables(self, strip: str | None) -> dict[str, Variable]:
+        """One for each node but the scalars and pointers, which are the kernel's parameters."""
+        variables, operand = {}, 0
         for number, (op, *args) in enumerate(self._structure):
+            name, c_type = f"$t{number}", numbers.computed_as(op.dtype)
             if op.operation is LOAD or op.operation is INDEX:
-                offset, operand = self._offset(operand, strip), operand + 1
-                is_load = op.operation is LOAD
-                texts.append(
-                    numbers.load(_pointer(number, op.dtype), offset, op.dtype)
-                    if is_load
-                    else offset
-                )
-            else:
-                texts.append(_applied(op, self._operands(op, args)) if args else "")
-        return texts
+                text, operand = self._offset(operand, strip), operand + 1
+                if op.operation is LOAD:
+                    text = numbers.load(_pointer(number, op.dtype), text, op.dtype)
+                variables[name] = Variable(c_type, [text])
+            elif args:
+                variables |= _applied(op, self._operands(op, args), name, bool(strip))
+        return variables
 
     def _operands(self, op: Typed, args: list[int]) -> list[str]:
         texts = []
@@ -271,77 +250,13 @@ class ExpressionBody(Body):
         return texts
 
     def statements(self, strip: str | None, sink: str, strips: int = 1) -> str:
-        """A CPU's compiler makes vector code of a loop over a strip, but not of a built-in in it.
-
-        So each such built-in gets a loop of its own, over vectors, between the stages of the rest.
-        Values pass between stages in arrays, but for inputs, which are simply read again.
-        """
-        structure, texts = self._structure, self._expressions(strip)
-        length = f"{strips} * STRIP"
+        variables = self._variables(strip)
         if strip and strips > 1:
             # With indices put together from bits, the compiler computes each random block once.
             for number, start in self._running_indices(strip).items():
-                texts[number] = f"((long)({start}) & -{length}) | ($i & STRIP - 1) | $ahead"
-        stages: list[int] = []
-        built_ins: dict[int, str] = {}
-        for number, (op, *args) in enumerate(structure):
-            if (
-                strip
-                and args
-                and op.dtype != np.float16
-                and (function := vector_function(_text_of(op)))
-            ):
-                built_ins[number] = function
-            stages.append(max([stages[arg] for arg in args], default=0) + (number in built_ins))
-        last = max(stages)
-        # A built-in's operands are needed in the stage before its own.
-        needs: list[set[int]] = [set() for _ in range(last)] + [set(self.roots)]
-        for number, (_, *args) in enumerate(structure):
-            needs[stages[number] - (number in built_ins)].update(args)
-        arrays, code = [], []
-        for stage in range(last + 1):
-            lines, vector_loops = [], []
-            for number, (op, *args) in enumerate(structure):
-                name = numbers.computed_as(op.dtype)
-                is_made_here = bool(args) and stages[number] == stage and number not in built_ins
-                if is_made_here or (number in needs[stage] and texts[number]):
-                    text = texts[number] if is_made_here or not args else f"$a{number}[$j]"
-                    lines.append(f"const {name} $t{number} = {text};\n")
-                if is_made_here and any(number in later for later in needs[stage + 1 :]):
-                    arrays.append(f"{name} $a{number}[{length}];\n")
-                    lines.append(f"$a{number}[$j] = $t{number};\n")
-            for number in (n for n in built_ins if stages[n] == stage + 1):
-                op, *args = structure[number]
-                names = [f"$a{number}", f"$b{number}"][: len(args)]
-                arrays += [f"{numbers.computed_as(op.dtype)} {name}[{length}];\n" for name in names]
-                lines += [
-                    f"{name}[$j] = {text};\n"
-                    for name, text in zip(names, self._operands(op, args), strict=True)
-                ]
-                vector_loops.append(_vector_loop(built_ins[number], op.dtype, names))
-            ending = sink.replace("$value", f"$t{self.roots[0]}") if stage == last else ""
-            code += [_for_strip(strip, "".join(lines) + ending, strips), *vector_loops]
-        return "".join(arrays + code)
-
-
-def _vector_loop(function: str, dtype: Any, arrays: list[str]) -> str:
-    """The lanes past the strip's end are set too, since some built-ins are slow on odd values."""
-    # PoCL 3.1's `pow` of more than four doubles mixes up its lanes.
-    lanes = 4 if function == "pow" and dtype == np.float64 else _LANES
-    padding = "".join(f"{array}[$j] = 1; " for array in arrays)
-    operands = ", ".join(f"vload{lanes}(0, {array} + $j)" for array in arrays)
-    statement = f"vstore{lanes}({function}({operands}), 0, {arrays[0]} + $j);"
-    if function in ("sin", "cos", "tan") and dtype == np.float32:
-        # There, one huge angle in a vector spoils the results for the small ones beside it.
-        statement = (
-            f"if (all(fabs({operands}) < 0x1p20f)) {statement}\n"
-            f"    else for (int $l = $j; $l < $j + {lanes}; $l++) "
-            f"{arrays[0]}[$l] = {function}({arrays[0]}[$l]);"
-        )
-    return (
-        f"for (int $j = $n; $j % {lanes}; $j++) {{ {padding}}}\n"
-        f"for (int $j = 0; $j < $n; $j += {lanes})\n    {statement}\n"
-    )
+                text = f"((long)({start}) & -{strips} * STRIP) | ($i & STRIP - 1) | $ahead"
+                variables[f"$t{number}"] = Variable("long", [text])
+        return in_stages(variables, sink.replace("$value", f"$t{self.roots[0]}"), strip, strips)
 
 
 def _memory_parameters(name: str, is_written: bool) -> list[str]:
@@ -356,19 +271,24 @@ def _pointer(name: object, dtype: Any, is_written: bool = False) -> str:
     return f"((global {'' if is_written else 'const '}{dtypes.c_name(dtype)} *)$p{name} + $o{name})"
 
 
-def _text_of(op: Typed) -> str:
+def _applied(op: Typed, operands: list[str], name: str, by_strips: bool) -> dict[str, Variable]:
+    """The variable `name` for an operation, after those of the built-ins that a CPU calls apart."""
     first, texts = op.inputs[0], op.operation.texts
-    return texts["e" if first == np.float16 and "e" in texts else first.kind]
-
-
-def _applied(op: Typed, operands: list[str]) -> str:
-    first, text = op.inputs[0], _text_of(op)
+    text = texts["e" if first == np.float16 and "e" in texts else first.kind]
     if {first.kind, op.inputs[-1].kind} == {"i", "u"} and op.dtype.kind == "b":
         # NumPy compares int64 with uint64 exactly. A negative number is less than them all.
         signed, as_less = ("a", "b") if first.kind == "i" else ("b", "a")
         text = f"{signed} < 0 ? {text.replace(signed, '0').replace(as_less, '1')} : {text}"
+    if op.dtype == np.float16:
+        text = f"to_half_float({text})"
     real = numbers.computed_as(first).removesuffix("2")
-    names = dict(zip("abcd", operands, strict=False))
-    names |= {"U": "ulong" if first.itemsize == 8 else "uint", "BITS": str(8 * first.itemsize)}
-    text = re.sub(r"\b([abcdU]|BITS)\b", lambda found: names[found[1]], _instantiated(text, real))
-    return f"to_half_float({text})" if op.dtype == np.float16 else text
+    variables, text = lift_calls(text, name, real) if by_strips else ({}, text)
+    variables[name] = Variable(numbers.computed_as(op.dtype), [text])
+    words = dict(zip("abcd", operands, strict=False))
+    words |= {"U": "ulong" if first.itemsize == 8 else "uint", "BITS": str(8 * first.itemsize)}
+    for variable in variables.values():
+        variable.texts[:] = [
+            re.sub(r"\b([abcdU]|BITS)\b", lambda found: words[found[1]], _instantiated(text, real))
+            for text in variable.texts
+        ]
+    return variables

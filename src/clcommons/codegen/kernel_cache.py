@@ -103,6 +103,8 @@ class KernelCache:
         forced = "inline __attribute__((always_inline))"
         inline = "" if context.quirks.miscompiles_forced_inlining else forced
         macros = f"#define INLINE static {inline}\n#define GROUP {self.group}\n"
+        quick_float = "double" if self.has_double and self.group == 1 else "float"
+        macros += f"#define QUICK_FLOAT {quick_float}\n"
         with Program(
             f"{_PRELUDE}{exactness}{macros}{text}",
             options=self._exact_options * source.is_exact,

@@ -3,14 +3,9 @@
 In that text `a`, `b` and `c` are the operands, `T` is their real or integer type, `T2` the complex
 one, `U` an unsigned type in which integers overflow safely, and `BITS` their width. A name that
 ends in `_T` is a function of kernels/functions.cl. NumPy's ufunc of that name decides the dtypes.
+On a CPU, a built-in such as `exp` is quick only where a row calls it, and not inside a function.
 """
 
-import re
-
-_VECTOR_FUNCTIONS = frozenset((
-    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cos", "cosh", "exp", "expm1",
-    "hypot", "log", "log10", "log1p", "log2", "pow", "sin", "sinh", "tan", "tanh",
-))  # fmt: skip
 COSTLY = 8
 """The cost from which storing a value beats computing it again."""
 
@@ -22,12 +17,6 @@ class Operation:
         self.name = name
         self.cost = cost
         self.texts = {kind: text for kinds, text in texts.items() for kind in kinds}
-
-
-def vector_function(text: str) -> str | None:
-    """The built-in that `text` merely calls, if a CPU must be given vectors to run that quickly."""
-    found = re.fullmatch(r"(\w+)\(a(, b)?\)", text)
-    return found[1] if found and found[1] in _VECTOR_FUNCTIONS else None
 
 
 def _function(name: str, of_complex: str = "") -> Operation:
@@ -82,7 +71,8 @@ _ROWS = [
     *map(_rounding, ("ceil", "floor", "trunc", "rint")),
     _extreme("maximum", ">"),
     _extreme("minimum", "<"),
-    *map(_function, ("exp", "expm1", "log", "log1p", "sinh", "cosh", "tanh")),
+    _function("exp", "c_polar_T(a, exp(a.x), cos(a.y), sin(a.y))"),
+    *map(_function, ("expm1", "log", "log1p", "sinh", "cosh", "tanh")),
     *map(_function, ("asin", "acos", "acosh", "atanh")),
     _function("log2", "c_log_T(a) / log((T)2)"),
     _function("log10", "c_log_T(a) / log((T)10)"),
@@ -93,7 +83,9 @@ _ROWS = [
     _function("atan", "c_atanh_T(a.yx).yx"),
     Operation("atan2", COSTLY, f="atan2(a, b)"),
     Operation("hypot", COSTLY, f="hypot(a, b)"),
-    Operation("logaddexp", COSTLY, f="log_add_exp_T(a, b)"),
+    Operation(
+        "logaddexp", COSTLY, f="a == b ? a + log((T)2) : (a > b ? a : b) + log1p(exp(-fabs(a - b)))"
+    ),
     Operation("equal", biuf="a == b", c="a.x == b.x && a.y == b.y"),
     Operation("not_equal", biuf="a != b", c="a.x != b.x || a.y != b.y"),
     _comparison("less", "<"),
@@ -113,6 +105,14 @@ _ROWS = [
     Operation("bitwise_invert", b="!a", iu="~a"),
     Operation("bitwise_left_shift", iu="(U)b < BITS ? (U)a << b : 0"),
     Operation("bitwise_right_shift", iu="(U)b < BITS ? a >> b : -(a < 0)"),
+    # The standard lacks the rest, so only NumPy's own ufuncs lead to them.
+    *(Operation(name, COSTLY, f=f"{name}(a)") for name in ("cbrt", "exp2")),
+    *(Operation(name, f="radians(a)") for name in ("radians", "deg2rad")),
+    *(Operation(name, f="degrees(a)") for name in ("degrees", "rad2deg")),
+    Operation("fabs", f="fabs(a)"),
+    Operation("fmax", biuf="(a > b) | (b != b) ? a : b"),
+    Operation("fmin", biuf="(a < b) | (b != b) ? a : b"),
+    Operation("fmod", COSTLY, iu="!b || (b < 0 && b == (T)-1) ? 0 : a % b", f="quick_fmod_T(a, b)"),
 ]
 UFUNCS = {row.name: row for row in _ROWS}
 
@@ -121,9 +121,6 @@ COPY = Operation("copy", biufc="a")
 WHERE = Operation("where", b="a ? b : c")
 SMALL_POWER = Operation("pow", 3, f="small_power_T(a, b)")
 SMALL_EXPONENTS = frozenset(range(-15, 16))
-REAL, IMAG = Operation("real", c="a.x"), Operation("imag", c="a.y")
-# The exponential of `a`, given that of its real part and the cosine and sine of its imaginary part.
-POLAR = Operation("polar", 3, c="fabs(a.x) < 80 && a.y != 0 ? (T2)(c, d) * b : c_exp_T(a)")
 SEARCH_LEFT = Operation("search", COSTLY, iuf="search_T(a, b, c, false)")
 SEARCH_RIGHT = Operation("search", COSTLY, iuf="search_T(a, b, c, true)")
 GATHER = Operation("gather", 3, b="a[b] != 0", iufc="a[b]", e="vload_half(b, a)")

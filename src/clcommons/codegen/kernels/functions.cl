@@ -1,5 +1,6 @@
 /* Functions that the table of operations calls. A program gets only those that it names, once for
- * each real or integer type T. T2 is the complex type, and a blank line ends a function. */
+ * each real or integer type T. T2 is the complex type, and a blank line ends a function.
+ * QUICK_FLOAT is the widest float that the device computes in quickly. */
 
 INLINE float to_half_T(T x) {
     ushort bits;
@@ -15,13 +16,27 @@ INLINE float next_half_T(T a, T b) {
     return vload_half(0, (half *)&bits);
 }
 
+INLINE T quotient_by_floats_T(T a, T b) {
+    /* A CPU has vector code only for dividing floats. In a float of twice the width, adding a half
+     * keeps the quotient so far from every integer that no rounding can carry it across one.
+     * Dividing by 0 or -1 could overflow, and is to give the same as multiplying by them. */
+    const bool is_factor = (b == 0) | ((b < 0) & (b == (T)-1));
+    const float margin = a < 0 ? -0.5f : 0.5f;
+    const T divisor = is_factor ? 1 : b;
+    const T quotient = sizeof(T) <= 2 ? (T)((a + margin) / divisor) : (T)((a + (QUICK_FLOAT)margin) / divisor);
+    const T rest = a - quotient * divisor;
+    return (uint)(quotient - ((rest != 0) & ((rest < 0) != (b < 0)))) * (is_factor ? b : 1);
+}
+
 INLINE T integer_quotient_T(T a, T b) {
+    if (2 * sizeof(T) <= sizeof(QUICK_FLOAT)) return quotient_by_floats_T(a, b);
     if (b == 0) return 0;
     if (b < 0 && b == (T)-1) return 0 - (ulong)a;
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
 INLINE T integer_remainder_T(T a, T b) {
+    if (2 * sizeof(T) <= sizeof(QUICK_FLOAT)) return (a - (uint)quotient_by_floats_T(a, b) * b) * (b != 0);
     if (b == 0 || (b < 0 && b == (T)-1)) return 0;
     const T rest = a % b;
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
@@ -59,11 +74,6 @@ INLINE T floored_quotient_T(T a, T b) {
     return floor(exact) + (exact - floor(exact) > (T)0.5f);
 }
 
-INLINE T log_add_exp_T(T a, T b) {
-    if (a == b) return a + log((T)2);
-    return (a > b ? a : b) + log1p(exp(-fabs(a - b)));
-}
-
 INLINE T c_abs_T(T2 a) {
     /* This is `hypot`, in a form of which a CPU's compiler makes vector code. */
     const T x = fabs(a.x), y = fabs(a.y), larger = x > y ? x : y, ratio = (x > y ? y : x) / larger;
@@ -98,12 +108,16 @@ INLINE T2 c_sqrt_T(T2 z) {
     return z.x >= 0 ? (T2)(root, other) : (T2)(fabs(other), copysign(root, z.y));
 }
 
-INLINE T2 c_exp_T(T2 z) {
-    if (z.y == 0) return (T2)(exp(z.x), z.y);
+INLINE T2 c_polar_T(T2 z, T size, T cosine, T sine) {
+    /* The exponential of `z`, given that of its real part, and the cosine and sine of the other. */
+    const T2 turn = (T2)(cosine, sine);
+    if (fabs(z.x) < 80 && z.y != 0) return turn * size;
+    if (z.y == 0) return (T2)(size, z.y);
     if (isinf(z.x) && !isfinite(z.y)) return z.x < 0 ? (T2)0 : (T2)(z.x, NAN);
-    const T2 turn = (T2)(cos(z.y), sin(z.y));
-    return z.x > 80 ? turn * exp(z.x / 2) * exp(z.x / 2) : turn * exp(z.x);
+    return turn * exp(z.x / 2) * exp(z.x / 2); /* which overflows only if the result must */
 }
+
+INLINE T2 c_exp_T(T2 z) { return c_polar_T(z, exp(z.x), cos(z.y), sin(z.y)); }
 
 INLINE T2 c_expm1_T(T2 z) {
     if (z.y == 0) return (T2)(z.x == 0 ? 0 : expm1(z.x), z.y);
