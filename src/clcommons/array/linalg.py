@@ -8,7 +8,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -28,16 +28,50 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _by_lapack(function: Callable[..., Any], *arrays: Array, **options: Any) -> Any:
-    return host.call(functools.partial(function, **options), *asarrays(*arrays))
+class Eigensystem(NamedTuple):
+    """What `eig` and `eigh` give. Each column of `eigenvectors` is one vector."""
+
+    eigenvalues: Array
+    eigenvectors: Array
 
 
-def cholesky(x: Array, /, *, upper: bool = False) -> Any:
+class QR(NamedTuple):
+    """What `qr` gives: the matrix is `Q @ R`."""
+
+    Q: Array
+    R: Array
+
+
+class SVD(NamedTuple):
+    """What `svd` gives: the matrix is `U`, with its columns scaled by `S`, times `Vh`."""
+
+    U: Array
+    S: Array
+    Vh: Array
+
+
+class LogDeterminant(NamedTuple):
+    """What `slogdet` gives: the determinant is `sign * exp(logabsdet)`."""
+
+    sign: Array
+    logabsdet: Array
+
+
+def _by_lapack(function: Callable[..., Any], *arrays: Array, **options: Any) -> Array:
+    result: Array = host.call(functools.partial(function, **options), *asarrays(*arrays))
+    return result
+
+
+def _parts(function: Callable[..., Any], x: Array, **options: Any) -> tuple[Array, ...]:
+    return tuple(host.call(functools.partial(function, **options), asarray(x)))
+
+
+def cholesky(x: Array, /, *, upper: bool = False) -> Array:
     """The lower, or `upper`, Cholesky factor of a positive definite matrix."""
     return _by_lapack(np.linalg.cholesky, x, upper=upper)
 
 
-def det(x: Array, /) -> Any:
+def det(x: Array, /) -> Array:
     """The determinant."""
     return _by_lapack(np.linalg.det, x)
 
@@ -46,15 +80,14 @@ def _as_complex(x: Array) -> Array:
     return x.astype(np.promote_types(x.dtype, np.complex64), copy=False)
 
 
-def eig(x: Array, /) -> Any:
+def eig(x: Array, /) -> Eigensystem:
     """The `eigenvalues` and `eigenvectors`, which are always complex."""
-    results = _by_lapack(np.linalg.eig, x)
-    return results._make(map(_as_complex, results))
+    return Eigensystem(*map(_as_complex, _parts(np.linalg.eig, x)))
 
 
-def eigh(x: Array, /) -> Any:
+def eigh(x: Array, /) -> Eigensystem:
     """The ascending `eigenvalues` and the `eigenvectors` of a Hermitian matrix."""
-    return _by_lapack(np.linalg.eigh, x)
+    return Eigensystem(*_parts(np.linalg.eigh, x))
 
 
 def eigvals(x: Array, /) -> Array:
@@ -62,12 +95,12 @@ def eigvals(x: Array, /) -> Array:
     return _as_complex(_by_lapack(np.linalg.eigvals, x))
 
 
-def eigvalsh(x: Array, /) -> Any:
+def eigvalsh(x: Array, /) -> Array:
     """The ascending eigenvalues of a Hermitian matrix."""
     return _by_lapack(np.linalg.eigvalsh, x)
 
 
-def inv(x: Array, /) -> Any:
+def inv(x: Array, /) -> Array:
     """The inverse. A singular matrix is a `LinAlgError`."""
     return _by_lapack(np.linalg.inv, x)
 
@@ -76,31 +109,31 @@ def _tolerance(rtol: Any) -> Any:
     return np.asarray(rtol) if type(rtol) is Array else rtol
 
 
-def matrix_rank(x: Array, /, *, rtol: float | Array | None = None) -> Any:
+def matrix_rank(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     """How many singular values are above `rtol` times the largest."""
     x = asarray(x)
     matrix_shape(x)
     return _by_lapack(np.linalg.matrix_rank, x, rtol=_tolerance(rtol))
 
 
-def pinv(x: Array, /, *, rtol: float | Array | None = None) -> Any:
+def pinv(x: Array, /, *, rtol: float | Array | None = None) -> Array:
     """The pseudo-inverse, without the singular values up to `rtol` times the largest."""
     return _by_lapack(np.linalg.pinv, x, rtol=_tolerance(rtol))
 
 
-def qr(x: Array, /, *, mode: str = "reduced") -> Any:
+def qr(x: Array, /, *, mode: str = "reduced") -> QR:
     """The factors `Q` and `R`, `"reduced"` or `"complete"`."""
     if mode not in ("reduced", "complete"):
         raise ValueError(f'mode must be "reduced" or "complete", not {mode!r}')
-    return _by_lapack(np.linalg.qr, x, mode=mode)
+    return QR(*_parts(np.linalg.qr, x, mode=mode))
 
 
-def slogdet(x: Array, /) -> Any:
+def slogdet(x: Array, /) -> LogDeterminant:
     """The `sign` of the determinant, and `logabsdet`, the logarithm of its size."""
-    return _by_lapack(np.linalg.slogdet, x)
+    return LogDeterminant(*_parts(np.linalg.slogdet, x))
 
 
-def solve(x1: Array, x2: Array, /) -> Any:
+def solve(x1: Array, x2: Array, /) -> Array:
     """The `x` of `x1 @ x == x2`. A singular matrix is a `LinAlgError`."""
     x1, x2 = asarrays(x1, x2)
     if not x2.ndim or matrix_shape(x1)[0] != x2.shape[-min(x2.ndim, 2)]:
@@ -108,12 +141,12 @@ def solve(x1: Array, x2: Array, /) -> Any:
     return _by_lapack(np.linalg.solve, x1, x2)
 
 
-def svd(x: Array, /, *, full_matrices: bool = True) -> Any:
+def svd(x: Array, /, *, full_matrices: bool = True) -> SVD:
     """The singular value decomposition: `U`, `S` and `Vh`."""
-    return _by_lapack(np.linalg.svd, x, full_matrices=full_matrices)
+    return SVD(*_parts(np.linalg.svd, x, full_matrices=full_matrices))
 
 
-def svdvals(x: Array, /) -> Any:
+def svdvals(x: Array, /) -> Array:
     """The descending singular values."""
     return _by_lapack(np.linalg.svdvals, x)
 

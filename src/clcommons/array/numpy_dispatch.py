@@ -182,9 +182,16 @@ def _linspace(
     return creation.linspace(start, stop, num, dtype=dtype, device=device, endpoint=endpoint)
 
 
+def _host_value(option: Any) -> Any:
+    return np.asarray(option) if type(option) is Array else option
+
+
 def _on_host(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(a: Array, *arguments: Any, **named: Any) -> Any:
-        return host.call(lambda values: function(values, *arguments, **named), a)
+        """An option may be an array too, such as a tolerance that was computed from `a`."""
+        options = [*map(_host_value, arguments)]
+        named = {name: _host_value(value) for name, value in named.items()}
+        return host.call(lambda values: function(values, *options, **named), a)
 
     return call
 
@@ -276,11 +283,10 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
 _FUNCTIONS |= {f"fft.{f.__name__}": _transform(f) for f in (fft.hfft, fft.ihfft)}
 _FUNCTIONS |= {f"fft.{f.__name__}": _keywords(f, 1, "axes") for f in (fft.fftshift, fft.ifftshift)}
 _FUNCTIONS |= {f"linalg.{name}": getattr(linalg, name) for name in linalg.__all__}
-# These three have other defaults or dtypes in NumPy than in the standard.
-_FUNCTIONS |= {
-    f"linalg.{f.__name__}": _on_host(f) for f in (np.linalg.eig, np.linalg.eigvals, np.linalg.pinv)
-}
-_FUNCTIONS |= {"linalg.norm": _norm, "linalg.svd": _keywords(linalg.svd, 1, "full_matrices")}
+_FUNCTIONS["linalg.norm"] = _norm
+# These run on the host in any case, and have more options or other defaults than in the standard.
+for _name in ("eig", "eigh", "eigvals", "eigvalsh", "matrix_rank", "pinv", "qr", "svd"):
+    _FUNCTIONS[f"linalg.{_name}"] = _on_host(getattr(np.linalg, _name))
 
 
 def call_function(function: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
