@@ -18,7 +18,6 @@ ARRAY_RIVALS = {BEST: "`pyopencl.array`", "CuPy": "CuPy", "jax.jit": "`jax.jit`"
 # Each row is a benchmark's title, a rival, and whether the README shows it too.
 ROWS = [
     ("Launch, 4 arguments", BEST, True),
-    ("Launch, 3 arrays and a number", BEST, False),
     ("Launch after an event, in-order", BEST, False),
     ("Launch and finish", BEST, False),
     ("Fill, 1 KiB", BEST, False),
@@ -91,10 +90,7 @@ def side_by_side(runs, rows, cell):
         ["Work", *runs],
         [
             [title if rival == BEST else f"{title}, against {rival}"]
-            + [
-                cell(run["rows"][title], rival) if title in run["rows"] else ""
-                for run in runs.values()
-            ]
+            + [cell(run["rows"][title], rival) for run in runs.values()]
             for title, rival, _ in rows
         ],
     )
@@ -174,9 +170,9 @@ def load_runs():
     runs = {path.stem: json.loads(path.read_text("utf-8")) for path in paths}
     if not runs:
         sys.exit(f"{RESULTS} has no run. Save one with `pytest benchmarks/ --save-as=NAME`.")
-    measured = {title for run in runs.values() for title in run["rows"]}
-    if missing := sorted({title for title, *_ in ROWS} - measured):
-        sys.exit(f"No run has: {'; '.join(missing)}")
+    for name, run in runs.items():
+        if missing := sorted({title for title, *_ in ROWS} - run["rows"].keys()):
+            sys.exit(f"The run {name} is not whole. It lacks: {'; '.join(missing)}")
     return runs
 
 
