@@ -102,7 +102,7 @@ class Generator:
             raise ValueError(f"size is {size}, and out has shape {out.shape}")
         return device, out.shape, _float_type(device, out.dtype if dtype is None else dtype)
 
-    def random(self, size: Any = None, dtype: Any = None, out: Array | None = None) -> Any:
+    def random(self, size: Any = None, dtype: Any = None, out: Array | None = None) -> Array:
         """Uniform numbers from 0 up to, but without, 1."""
         return deliver(self._fraction(*self._request(size, dtype, out)), out)
 
@@ -117,7 +117,9 @@ class Generator:
             angle = (self._fraction(device, shape, dtype) - 0.5) * math.tau
         return elementwise.sqrt(-2 * elementwise.log(positive)) * elementwise.sin(angle)
 
-    def standard_normal(self, size: Any = None, dtype: Any = None, out: Array | None = None) -> Any:
+    def standard_normal(
+        self, size: Any = None, dtype: Any = None, out: Array | None = None
+    ) -> Array:
         """Normal numbers with the mean 0 and the standard deviation 1."""
         return deliver(self._normal(*self._request(size, dtype, out)), out)
 
@@ -132,19 +134,23 @@ class Generator:
         )
         return device, _shape_for(size, a, b), dtype, a, b
 
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = None) -> Any:
+    def uniform(
+        self, low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = None
+    ) -> Array:
         """Uniform numbers from `low` to `high`."""
         device, shape, dtype, low, high = self._parameters(low, high, size, dtype)
         if type(width := high - low) is float and not math.isfinite(width):
             raise OverflowError(f"the range from {low} to {high} is not finite")
-        return self._fraction(device, shape, dtype) * width + low
+        return elementwise.add(self._fraction(device, shape, dtype) * width, low)
 
-    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None) -> Any:
+    def normal(
+        self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None
+    ) -> Array:
         """Normal numbers with the mean `loc` and the standard deviation `scale`."""
         device, shape, dtype, loc, scale = self._parameters(loc, scale, size, dtype)
         if np.any(scale < 0):
             raise ValueError("scale < 0")
-        return self._normal(device, shape, dtype) * scale + loc
+        return elementwise.add(self._normal(device, shape, dtype) * scale, loc)
 
     def integers(
         self,
