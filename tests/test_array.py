@@ -63,6 +63,7 @@ def assert_agrees(ours, theirs, tolerance=1e-5):
         "a[a > 0.5]",
         "xp.nonzero(n)[1]",
         "xp.roll(a, (1, -2), axis=(0, 1))",
+        "xp.roll(n.astype('i1'), (1, 4, -2), axis=(0, 1, 2))",
         "xp.concat([a, b[None] * 2])",
         "xp.stack([b, b], axis=1)",
         "xp.tile(b, (2, 2))",

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import is_simulator, require
+from support import is_simulator, require, require_dtype
 
 import clcommons as cl
 import clcommons.array as xp
@@ -114,6 +114,24 @@ def check_sorts(shape):
 def test_sorts(monkeypatch, shape):
     monkeypatch.setattr(sorting, "_FEW_PAIRS", 0)
     check_sorts(shape)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values"),
+    [
+        ("f4", [np.nan, -np.nan, np.inf, -np.inf, -1, -0.0, 0, 1e-45, -1e-45]),
+        ("f8", [np.nan, -np.nan, np.inf, -np.inf, -1, -0.0, 0, 2]),
+        ("f8", [1, np.nextafter(1, 2), -1, np.nextafter(-1, 0)]),
+        ("i8", [-3, 0, 5]),
+        ("u8", [0, 1, 2**62, 2**64 - 1]),
+    ],
+)
+def test_rows_are_ordered_stably_whichever_bits_differ(monkeypatch, dtype, values):
+    require_dtype(dtype)
+    require(host.is_host(xp.zeros(0, dtype=dtype).device), "a CPU, which packs keys with indices")
+    monkeypatch.setattr(sorting, "_PACKED_FROM", 0)
+    data = RANDOM.choice(np.array(values, dtype), (20, 64))
+    assert np.array_equal(xp.argsort(xp.asarray(data)), np.argsort(data, stable=True))
 
 
 def test_sorts_of_rows_as_on_a_gpu(as_a_gpu, monkeypatch):

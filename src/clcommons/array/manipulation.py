@@ -178,8 +178,15 @@ def roll(x: Array, /, shift: int | tuple[int, ...], *, axis: Axes = None) -> Arr
         shift, normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
     ):
         shifts[index] += operator.index(step)
-    strides = stored_node(x).strides
     shifts = [step % (length or 1) for step, length in zip(shifts, x.shape, strict=True)]
+    if x.itemsize < 4 and any(shifts) and x.device.evaluator.cache.group == 1:
+        # A CPU copies such small elements sooner than it computes an offset for each.
+        for index, (length, step) in enumerate(zip(x.shape, shifts, strict=True)):
+            if step:
+                halves = along(x, index, length - step, length), along(x, index, 0, length - step)
+                x = concat(halves, axis=index)
+        return x
+    strides = stored_node(x).strides
     offsets = positions(x.device, x.shape, strides) - sum(map(operator.mul, shifts, strides))
     wraps = [
         where(positions(x.device, (length, *[1] * (x.ndim - 1 - index))) < step, length * stride, 0)

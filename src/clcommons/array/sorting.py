@@ -8,7 +8,7 @@ from clcommons import algorithms
 from clcommons.array import host, statistical
 from clcommons.array.array_object import Array, new_stored, node_of, record, stored_node, view
 from clcommons.array.creation import asarray, positions
-from clcommons.array.elementwise import signbit
+from clcommons.array.elementwise import isnan, signbit, where
 from clcommons.array.gathering import gather, scatter
 from clcommons.array.indexing import gather_along
 from clcommons.array.manipulation import flip, moveaxis
@@ -19,7 +19,8 @@ from clcommons.codegen.operations import PRECEDES
 
 # Comparing every pair in a row takes two kernels, where a radix sort takes a dozen or more.
 _SHORT_ROW, _FEW_PAIRS = 128, 1 << 27
-_NUMPY_FROM = 1 << 10  # elements, on a CPU
+_NUMPY_FROM, _PACKED_FROM = 1 << 10, 1 << 15  # elements, on a CPU
+_TINY_ROW = 7
 
 
 def _is_counted(rows: Array) -> bool:
@@ -53,11 +54,32 @@ def sort_in_place(keys: Array, order: Array) -> None:
         algorithms.sort(key_buffer, order_buffer)
 
 
+def _order_by_packing(rows: Array) -> Array | None:
+    """Sort integers that have a key in their high bits and its index in the low ones.
+
+    NumPy does that several times as quickly as a stable `argsort`. A key of 64 bits loses some to
+    the index, so the order is checked, and is `None` if those bits mattered.
+    """
+    length, keys = rows.shape[-1], rows
+    span = 1 << length.bit_length()
+    if rows.dtype.kind == "f":
+        sizes = abs(rows).view(f"i{rows.itemsize}")
+        keys = where(isnan(rows), np.iinfo(sizes.dtype).max, where(signbit(rows), -sizes, sizes))
+    high = keys & -span if rows.dtype == np.float64 else keys.astype(INT64) * span
+    order = _by_numpy(high + positions(rows.device, (length,))) & span - 1
+    ordered = gather_along(rows, order, rows.ndim - 1)
+    return None if (ordered[..., 1:] < ordered[..., :-1]).any() else order
+
+
 def _order_of_rows(x: Array) -> Array:
     """The ascending order along the last axis."""
     length = x.shape[-1]
     if host.is_host(x.device) and x.size > max(length, _NUMPY_FROM):
-        order: Array = host.call(lambda rows: np.argsort(rows, stable=True), x)
+        # NumPy's stable sort is quick as it is for tiny rows, and for keys of up to 16 bits.
+        is_slow = x.size >= _PACKED_FROM and length > _TINY_ROW and x.itemsize > 2
+        order = _order_by_packing(x) if is_slow and x.dtype.kind != "c" else None
+        if order is None:
+            order = host.call(lambda rows: np.argsort(rows, stable=True), x)
         return order
     if _is_counted(x):
         return _arranged_by_counting(x, positions(x.device, (length,)))
