@@ -68,6 +68,8 @@ def assert_agrees(ours, theirs, tolerance=1e-5):
         "xp.stack([b, b], axis=1)",
         "xp.tile(b, (2, 2))",
         "xp.repeat(b, xp.arange(7))",
+        "xp.repeat(n, [2, 0, 0, 3], axis=1)",
+        "xp.repeat(i, i * 0)",
         "xp.diff(b, n=2, prepend=b[:1])",
         "xp.sort(n, axis=1)",
         "xp.unique_counts(n).counts",
@@ -107,6 +109,7 @@ def test_an_expression_agrees_with_numpy(text):
     [
         "a + i", "a[5]", "a[0, 0, 0]", "a[1.5]", "a[[0, 9]]", "b[i * 9]", "a[b > 0]", "a.sum(2)",
         "a.reshape(4, -1)", "a @ a", "a & 1", "n + 2**40", "n ** -1", "xp.concat([a, b])",
+        "xp.repeat(i, i)", "xp.repeat(b, i)",
         "a[:0].max()", "bool(a)", "float(b)", "xp.zeros(-1)", "n.__iadd__(0.5)", "b.__iadd__(a)",
         "b.__setitem__(slice(2), i)", "xp.broadcast_to(b, (2, 7)).__setitem__(0, 1)",
     ],

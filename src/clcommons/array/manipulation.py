@@ -16,10 +16,10 @@ from clcommons.array.array_object import (
     stored_node,
     view,
 )
-from clcommons.array.creation import asarray, asarrays, positions
+from clcommons.array.creation import asarray, asarrays, positions, zeros
 from clcommons.array.data_types import result_type
 from clcommons.array.elementwise import where
-from clcommons.array.gathering import gather, search_sorted
+from clcommons.array.gathering import gather, scatter
 from clcommons.array.shapes import (
     Axes,
     Shape,
@@ -29,7 +29,7 @@ from clcommons.array.shapes import (
     reduced_axes,
     to_shape,
 )
-from clcommons.array.statistical import cumulative_sum
+from clcommons.array.statistical import cumulative_sum, running_max
 from clcommons.codegen.expression import dense_strides
 
 _BYTE = np.zeros(1, np.uint8)
@@ -221,10 +221,13 @@ def repeat(x: Array, repeats: Any, /, *, axis: int | None = None) -> Array:
         (count,) = to_shape(repeats if type(repeats) is int else counts.item())
         spread = broadcast_to(expand_dims(x, axis + 1), (*before, x.shape[axis], count, *after))
         return reshape(spread, (*before, x.shape[axis] * count, *after), copy=True)
-    if counts.shape != (x.shape[axis],) or (counts < 0).any():
-        raise ValueError(
-            f"repeats must be {x.shape[axis]} counts of 0 or more, and has shape {counts.shape}"
-        )
-    ends = cumulative_sum(counts, dtype=np.int64)
-    sources = search_sorted(ends, positions(x.device, (int(ends[-1]) if ends.size else 0,)), True)
-    return x[(slice(None),) * axis + (sources,)]
+    if counts.shape != (x.shape[axis],):
+        raise ValueError(f"repeats must be {x.shape[axis]} counts, and has shape {counts.shape}")
+    edges = cumulative_sum(counts, dtype=np.int64, include_initial=True)
+    starts, stops = edges[:-1], edges[1:]
+    if (stops < starts).any():
+        raise ValueError("repeats must be 0 or more, and add up to less than 2^63")
+    # Each element's index is put where its run starts, and spreads from there.
+    sources = zeros(int(edges[-1]), dtype=np.int64, device=x.device)
+    scatter(sources, starts, positions(x.device, counts.shape), stops > starts)
+    return x[(slice(None),) * axis + (running_max(sources),)]

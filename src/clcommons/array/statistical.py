@@ -219,3 +219,8 @@ def cumulative_prod(
 ) -> Array:
     """The running products along an axis, after a one if `include_initial`."""
     return _cumulative(x, "multiply", axis, dtype, include_initial)
+
+
+def running_max(x: Array) -> Array:
+    """The greatest so far of each element of a vector."""
+    return _cumulative(x, "max", 0, x.dtype, False)
