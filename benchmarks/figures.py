@@ -18,6 +18,7 @@ ARRAY_RIVALS = {BEST: "`pyopencl.array`", "CuPy": "CuPy", "jax.jit": "`jax.jit`"
 # Each row is a benchmark's title, a rival, and whether the README shows it too.
 ROWS = [
     ("Launch, 4 arguments", BEST, True),
+    ("Launch, 3 arrays and a number", BEST, False),
     ("Launch after an event, in-order", BEST, False),
     ("Launch and finish", BEST, False),
     ("Fill, 1 KiB", BEST, False),
