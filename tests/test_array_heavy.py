@@ -193,6 +193,17 @@ def test_a_transform_by_vkfft(as_a_gpu, case):
     assert not cl.current_context()._resource.is_shared
 
 
+def test_transforms_by_vkfft_follow_the_current_queue(as_a_gpu):
+    require(not is_simulator() and vkfft.library(), "the fft extra")
+    data = sample((6, 40), "c8")
+    x = xp.asarray(data)
+    for _ in range(2):
+        with cl.Queue() as other, cl.with_queue(other):
+            x = xp.fft.fft(x[:4] * 2)
+        x = xp.fft.ifft(x)
+    assert_agrees(x, data[:4] * 4, 1e-4)
+
+
 def test_frequencies():
     assert_agrees(
         xp.fft.fftshift(xp.fft.fftfreq(7, d=0.5, dtype=xp.float32)),

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from clcommons.array import host, vkfft
-from clcommons.array.array_object import Array, is_contiguous, new_stored, stored_node
+from clcommons.array.array_object import Array, is_contiguous, new_stored, node_of, stored_node
 from clcommons.array.creation import arange, asarray, zeros
 from clcommons.array.elementwise import conj, where
 from clcommons.array.manipulation import moveaxis, roll
 from clcommons.array.shapes import Shape, normalize_axis_tuple, reduced_axes
+from clcommons.codegen.expression import stored
 
 __all__ = [
     "fft", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifftn", "ifftshift", "ihfft", "irfft",
@@ -49,7 +50,7 @@ def _lengths(x: Array, s: Numbers, axes: Numbers, is_half: bool) -> dict[int, in
 
 
 def _shape(x: Array, lengths: dict[int, int]) -> Shape:
-    return tuple(lengths.get(axis, length) for axis, length in enumerate(x.shape))
+    return tuple(map(lengths.get, range(x.ndim), x.shape))
 
 
 def _halved(lengths: dict[int, int]) -> dict[int, int]:
@@ -73,11 +74,15 @@ def _by_vkfft(x: Array, out: Array, axes: Shape, is_inverse: bool, divides: bool
     if not (places := tuple(place for place, axis in enumerate(long) if axis in axes)):
         return x.copy()
     node = stored_node(x)
-    x = x if is_contiguous(node) and not node.offset else x.copy()
-    source, target = (a.reshape([a.shape[axis] for axis in long]) for a in (x, out))
-    vkfft.plan_for(target if whole is out else source, places, divides).run(
-        source, target, is_inverse
+    node = node if is_contiguous(node) and not node.offset else stored_node(x.copy())
+    source, target = (
+        stored(n.buffer, n.dtype, tuple([n.shape[axis] for axis in long]))
+        for n in (node, node_of(out))
     )
+    evaluator, queue = out.device.evaluator, out.device.evaluator.queue
+    plan = vkfft.plan_for(evaluator, queue, target if whole is out else source, places, divides)
+    plan.run(source, target, is_inverse, queue)
+    evaluator.wait_for_host_memory([source], queue)
     return out
 
 

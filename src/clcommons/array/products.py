@@ -9,7 +9,6 @@ import numpy as np
 from clcommons.array import host
 from clcommons.array.array_object import Array, new_array, new_stored, stored_node
 from clcommons.array.creation import asarray, asarrays, matrix_shape
-from clcommons.array.data_types import result_type
 from clcommons.array.elementwise import conj
 from clcommons.array.manipulation import broadcast_to, moveaxis, permute_dims
 from clcommons.array.shapes import Shape, broadcast, normalize_axis_tuple
@@ -29,11 +28,15 @@ def matrix_transpose(x: Array, /) -> Array:
     return x.swapaxes(-1, -2)
 
 
-def _sum_of_products(a: Array, b: Array, axis: int) -> Array:
-    dtype = result_type(a, b)
-    wide = np.dtype(np.float32) if dtype == np.float16 else dtype
-    products = asarray(a, dtype=wide) * asarray(b, dtype=wide)
-    return asarray(sum(products, axis=axis, dtype=wide), dtype=dtype)
+def _product_type(a: Array, b: Array) -> DType:
+    return a.device.narrowed(np.promote_types(a.dtype, b.dtype))
+
+
+def _sum_of_products(a: Array, b: Array, axis: int, dtype: DType) -> Array:
+    if dtype == np.float16:
+        single = np.dtype(np.float32)
+        return _sum_of_products(a.astype(single), b, axis, single).astype(dtype)
+    return sum(a * b, axis=axis, dtype=dtype)
 
 
 def _as_stack(x: Array, batch: Shape, dtype: DType) -> Node:
@@ -66,22 +69,23 @@ def _by_tiles(a: Array, b: Array, shape: Shape, dtype: DType) -> Array:
 def matmul(x1: Any, x2: Any, /) -> Array:
     """The matrix product, for stacks of matrices and for vectors too."""
     x1, x2 = asarrays(x1, x2)
-    if not (x1.ndim and x2.ndim) or x1.shape[-1] != x2.shape[-min(x2.ndim, 2)]:
-        raise ValueError(f"matmul cannot multiply the shapes {x1.shape} and {x2.shape}")
-    rows, columns = x1.shape[-2:-1], x2.shape[1:][-1:]
-    shape, dtype = (*broadcast(x1.shape[:-2], x2.shape[:-2]), *rows, *columns), result_type(x1, x2)
-    device, terms = x1.device, x1.shape[-1]
+    left, right = x1.shape, x2.shape
+    if not (left and right) or left[-1] != right[-2:][0]:
+        raise ValueError(f"matmul cannot multiply the shapes {left} and {right}")
+    rows, columns = left[-2:-1], right[1:][-1:]
+    shape = *broadcast(left[:-2], right[:-2]), *rows, *columns
+    device, terms, dtype = x1.device, left[-1], _product_type(x1, x2)
     is_large = math.prod(shape) * terms >= _BLAS_FROM
     are_tiny = rows and columns and max(*rows, *columns, terms) <= _TINY
     if is_large and shape and not are_tiny and dtype.char in "fdFD" and host.is_host(device):
         return host.call_into(new_stored(device, shape, dtype), np.matmul, x1, x2)
     if not columns:
-        return _sum_of_products(x1, x2, -1)
+        return _sum_of_products(x1, x2, -1, dtype)
     if not rows:
-        return _sum_of_products(x1[:, None], x2, -2)
+        return _sum_of_products(x1[:, None], x2, -2, dtype)
     if is_large and device.evaluator.cache.group > 1 and min(*rows, *columns) >= _TILED_FROM:
         return _by_tiles(x1, x2, shape, dtype)
-    return _sum_of_products(x1[..., None], x2[..., None, :, :], -2)
+    return _sum_of_products(x1[..., None], x2[..., None, :, :], -2, dtype)
 
 
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
@@ -92,7 +96,7 @@ def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
         raise ValueError(
             f"vecdot cannot multiply the shapes {x1.shape} and {x2.shape} along axis {axis}"
         )
-    return _sum_of_products(conj(a) if a.dtype.kind == "c" else a, b, -1)
+    return _sum_of_products(conj(a) if a.dtype.kind == "c" else a, b, -1, _product_type(a, b))
 
 
 def tensordot(

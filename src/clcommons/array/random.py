@@ -111,11 +111,11 @@ class Generator:
         if dtype == np.float32:
             draw = self._draw(device, shape)
             positive = _record(device, operations.RANDOM_POSITIVE, dtype, *draw)
-            angle = _record(device, operations.RANDOM_ANGLE, dtype, *draw)
+            sine = _record(device, operations.RANDOM_SINE, dtype, *draw)
         else:
             positive = (self._bits(device, shape).astype(dtype) + 0.5) * 2.0**-64
-            angle = (self._fraction(device, shape, dtype) - 0.5) * math.tau
-        return elementwise.sqrt(-2 * elementwise.log(positive)) * elementwise.sin(angle)
+            sine = elementwise.sin((self._fraction(device, shape, dtype) - 0.5) * math.tau)
+        return elementwise.sqrt(-2 * elementwise.log(positive)) * sine
 
     def standard_normal(
         self, size: Any = None, dtype: Any = None, out: Array | None = None

@@ -2,17 +2,18 @@
 
 import functools
 import importlib
+import math
 from collections import OrderedDict
 from types import SimpleNamespace
 from typing import Any
 
-from clcommons.array.array_object import Array, node_of
+from clcommons.array.evaluation import Evaluator
 from clcommons.array.shapes import Shape
+from clcommons.codegen.expression import Node
 from clcommons.conversion import DType
 from clcommons.enums import CommandType
-from clcommons.execution.context_state import ContextState
 from clcommons.execution.modes import PLAIN
-from clcommons.execution.queue_state import own_queue
+from clcommons.execution.queue_state import QueueState, own_queue
 from clcommons.execution.submit import submit
 from clcommons.objects.handle import state_of
 from clcommons.raw import ffi, lib
@@ -36,25 +37,29 @@ def _as_theirs(handle: CData, **attributes: Any) -> Any:
 
 
 class Plan:
-    """A transform and its inverse, for one shape. Of a real one, that is the real side's."""
+    """A transform and its inverse, for one shape. Of a real one, that is the real side's.
+
+    It has scratch memory, and its kernels need an in-order queue, so it always runs on the same.
+    """
 
     def __init__(
-        self, context: ContextState, shape: Shape, dtype: DType, axes: Shape, divides: bool
+        self, queue: QueueState, shape: Shape, dtype: DType, axes: Shape, divides: bool
     ) -> None:
+        self._queue, context = queue, queue.context
         handle, device = next(iter(context.devices.items()))
         platform = _as_theirs(state_of(device.platform).handle, name=device.platform.name)
         self._device = _as_theirs(
             handle, name=device.name, platform=platform, extensions=device.extensions
         )
-        queue = _as_theirs(
-            own_queue(context, "transforms").handle,
+        their_queue = _as_theirs(
+            queue.handle,
             device=self._device,
             context=_as_theirs(context.handle, devices=[self._device]),
         )
         self._app = library().VkFFTApp(
             shape,
             dtype.type,
-            queue,
+            their_queue,
             inplace=False,
             norm=int(divides),
             r2c=dtype.kind == "f",
@@ -62,27 +67,26 @@ class Plan:
             useLUT=1,  # the GPU's quick sines would cost a digit
         )
 
-    def run(self, source: Array, out: Array, is_inverse: bool) -> None:
-        """Transform a contiguous array. The inverse of a real transform overwrites `source`.
+    def run(self, source: Node, out: Node, is_inverse: bool, queue: QueueState) -> None:
+        """Transform contiguous memory, as a command of `queue`. Both start where their blocks do.
 
-        A plan has scratch memory, and its kernels need an in-order queue, so all transforms of a
-        context go to one queue of their own.
+        The inverse of a real transform overwrites `source`.
         """
-        evaluator = out.device.evaluator
-        with source.wrap() as given, out.wrap() as made:
-            operands = [
-                SimpleNamespace(
-                    data=_as_theirs(state_of(x).handle), shape=x.shape, dtype=x.dtype, size=x.size
-                )
-                for x in (given, made)
-            ]
-            step = self._enqueue, (is_inverse, operands)
-            is_changed = is_inverse and out.dtype.kind == "f"
-            writes, reads = ((made, given), ()) if is_changed else ((made,), (given,))
-            aside = own_queue(evaluator.context, "transforms")
-            submit(CommandType.NATIVE_KERNEL, [step], writes, reads, aside, (), PLAIN)
-            submit(CommandType.MARKER, None, (made,), (), evaluator.queue, (), PLAIN)
-        evaluator.wait_for_host_memory([node_of(source)], evaluator.queue)
+        operands = [
+            SimpleNamespace(
+                data=_as_theirs(state_of(x.buffer).handle),
+                shape=x.shape,
+                dtype=x.dtype,
+                size=math.prod(x.shape),
+            )
+            for x in (source, out)
+        ]
+        step, given, made = (self._enqueue, (is_inverse, operands)), source.buffer, out.buffer
+        is_changed = is_inverse and out.dtype.kind == "f"
+        writes, reads = ((made, given), ()) if is_changed else ((made,), (given,))
+        submit(CommandType.NATIVE_KERNEL, [step], writes, reads, self._queue, (), PLAIN)
+        if queue is not self._queue:
+            submit(CommandType.MARKER, None, (made,), (), queue, (), PLAIN)
 
     def _enqueue(
         self, queue: CData, is_inverse: bool, operands: Any, count: int, waits: CData, event: CData
@@ -95,12 +99,16 @@ class Plan:
         return int(lib.clEnqueueMarkerWithWaitList(queue, 0, ffi.NULL, event)) if event else 0
 
 
-def plan_for(x: Array, axes: Shape, divides: bool) -> Plan:
+def plan_for(evaluator: Evaluator, queue: QueueState, x: Node, axes: Shape, divides: bool) -> Plan:
     """The plan for the forward transform of `x`. A context keeps those that it used last."""
-    evaluator, key = x.device.evaluator, (x.shape, x.dtype, axes, divides)
+    # Going to another queue and back costs as much as a transform. The default one lasts as long as
+    # the context, and all others share a plan, so that a new queue needs no new plans.
+    if queue is not evaluator.context.default_queue or not queue.in_order:
+        queue = own_queue(evaluator.context, "transforms")
+    key = queue, x.shape, x.dtype, axes, divides
     with evaluator.lock:
         plans = evaluator.context.cache.setdefault(Plan, OrderedDict())
-        plan: Plan = plans.pop(key, None) or Plan(evaluator.context, *key)
+        plan: Plan = plans.pop(key, None) or Plan(*key)
         plans[key] = plan
         if len(plans) > MAX_PLANS:
             plans.popitem(last=False)

@@ -40,7 +40,8 @@ class Geometry(NamedTuple):
     kept_run: int
 
 
-def _merged(shape: Shape, axes: list[int], strides: list[Shape]) -> list[Axis]:
+def _merged(shape: Shape, axes: list[int], strides: list[Shape], idle_step: int = 1) -> list[Axis]:
+    """Where no axis is longer than 1, the loop has one turn, and every stride is `idle_step`."""
     merged: list[Axis] = []
     for axis in axes:
         length, steps = shape[axis], [of_operand[axis] for of_operand in strides]
@@ -49,7 +50,7 @@ def _merged(shape: Shape, axes: list[int], strides: list[Shape]) -> list[Axis]:
         if merged and merged[-1][1] == [step * length for step in steps]:
             length *= merged.pop()[0]
         merged.append((length, steps))
-    return merged or [(1, [1] * len(strides))]
+    return merged or [(1, [idle_step] * len(strides))]
 
 
 def _in_strip_order(axes: list[Axis]) -> list[Axis]:
@@ -78,7 +79,10 @@ def geometry(
         + tuple(0 if n == 1 else s for n, s in zip(own, steps, strict=True))
         for own, steps in operands
     ]
-    kept = _merged(shape, [axis for axis in range(len(shape)) if axis not in (axes or ())], strides)
+    # A single element takes the kernel of a whole vector. The one result of a reduction must stay
+    # out of its indices, or the compiler cannot see which random numbers share a block.
+    kept_axes = [axis for axis in range(len(shape)) if axis not in (axes or ())]
+    kept = _merged(shape, kept_axes, strides, idle_step=int(axes is None))
     if by_strips and axes is None and len(kept) > 1:
         kept = _in_strip_order(kept)
     reduced = [] if axes is None else _merged(shape, list(axes), strides)

@@ -164,12 +164,11 @@ def first_extreme(operation: str, stored: DType) -> Monoid:
     """Pairs of an index and a value. The first least or greatest wins, or the first NaN."""
     plain = monoid(operation, stored)
     pair = dtypes.struct("candidate", [("index", "long"), ("value", plain.dtype)])
-    wins = f"a.value {'<' if operation == 'min' else '>'} b.value"
-    ties = "a.value == b.value"
+    # A CPU predicts the first test. Any more branches would make a GPU take twice as long.
+    ties = "(a.value == b.value) & (a.index < b.index)"
     if stored.kind == "f":
-        wins += " || (isnan(a.value) && !isnan(b.value))"
-        ties += " || (isnan(a.value) && isnan(b.value))"
-    combine = f"({wins} || (({ties}) && a.index < b.index)) ? a : b"
+        ties = f"({ties}) | ((a.value != a.value) & ((b.value == b.value) | (a.index < b.index)))"
+    combine = f"(a.value {'<' if operation == 'min' else '>'} b.value || ({ties})) ? a : b"
     entry = "(ACC){$R, $value}"
     return Monoid(
         pair, f"{{LONG_MAX, {plain.neutral}}}", combine, entry=entry, result="($sum).index"

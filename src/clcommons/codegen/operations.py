@@ -133,11 +133,11 @@ PRECEDES = Operation(
 RANDOM_BITS = Operation("random", COSTLY, u="random_bits_T(a, b, c)")
 RANDOM_FLOAT = Operation("random", COSTLY, u="(int)(random_word_T(a, b, c) >> 8) * 0x1p-24f")
 RANDOM_DOUBLE = Operation("random", COSTLY, u="(long)(random_bits_T(a, b, c) >> 11) * 0x1p-53")
-# For two normal numbers in single precision: a fraction above 0, and two angles at right angles.
+# For two normal numbers in single precision: a fraction above 0, and the sines of two angles at
+# right angles.
 RANDOM_POSITIVE = Operation("random", COSTLY, u="(random_word_T(a | 512, b, c) + 0.5f) * 0x1p-32f")
-RANDOM_ANGLE = Operation(
-    "random",
-    u="(int)(random_word_T(a & ~(T)512, b, c) + ((uint)(a & 512) << 21)) * (M_PI_F * 0x1p-31f)",
+RANDOM_SINE = Operation(
+    "random", u="sine_of_turn_T(random_word_T(a & ~(T)512, b, c) + ((uint)(a & 512) << 21))"
 )
 RANDOM_BELOW = Operation("random", COSTLY, u="random_below_T(a, b, c, d)")
 # A CPU's loop takes these together. Doubles come in twos, but Intel's compiler is slower with that.
