@@ -271,6 +271,20 @@ def test_philox_gives_the_vectors_that_random123_publishes(counter, key, block):
         assert out.read().tolist() == pairs(block).tolist()
 
 
+def test_the_sine_for_normal_numbers_is_as_exact_as_a_float():
+    quarters = np.arange(4, dtype="u4")[:, None] << 30
+    turns = (quarters + np.linspace(-1, 2**30, 100).astype("i8").astype("u4")).ravel()
+    defined = {}
+    bodies.definitions_for("sine_of_turn_ulong(", defined)
+    source = f"""#define INLINE static inline\n{"".join(defined.values())}
+    kernel void sines(global const uint *turns, global float *out) {{
+        out[get_global_id(0)] = sine_of_turn_ulong(turns[get_global_id(0)]);
+    }}"""
+    with cl.Program(source) as program, cl.wrap(turns) as given, given.mimic(dtype="f4") as out:
+        program["sines"](turns.size, given, out)
+        np.testing.assert_allclose(out.read(), np.sin(turns * (np.pi / 2**31)), 4e-7, 1e-15)
+
+
 @pytest.mark.parametrize("method", ["random", "standard_normal"])
 def test_numbers_that_share_a_block_are_independent(method):
     x = np.asarray(getattr(xp.random.default_rng(3), method)((8, 4, 256), xp.float32))

@@ -134,7 +134,7 @@ class Evaluator:
             for arg in args:
                 if arg.buffer is not None and not self._watch(arg):
                     self.compute(node)
-                    self.wait_for_host_memory(args, self.queue)
+                    self.wait_for_host_memory(args)
                     break
             if len(self.pending) > MAX_PENDING:
                 for oldest in list(self.pending)[: MAX_PENDING // 2]:
@@ -171,11 +171,11 @@ class Evaluator:
         blocks = {state_of(node.buffer) for node in inputs if node.buffer is not None}
         return len(blocks) > 4 and sum(block.capacity for block in blocks) > self._most_bytes
 
-    def wait_for_host_memory(self, nodes: Iterable[Node], queue: QueueState) -> None:
+    def wait_for_host_memory(self, nodes: Iterable[Node], queue: QueueState | None = None) -> None:
         """The caller may use shared or mapped memory at once, so a kernel must be done with it."""
         for node in nodes:
             if node.buffer is not None and state_of(node.buffer).is_open_to_host:
-                wait_for_submitted(queue)
+                wait_for_submitted(queue or self.queue)
                 return
 
     def _watch(self, node: Node) -> bool:
@@ -310,11 +310,10 @@ class Evaluator:
         outputs: Sequence[Node],
         shape: Shape,
         axes: Shape | None,
-        launch: Callable[[KernelCache, ExpressionBody, QueueState], None],
+        launch: Callable[[KernelCache, ExpressionBody, QueueState | None], None],
         queue: QueueState | None = None,
     ) -> None:
         """Call `launch` with the body of a kernel that uses `node` without storing it."""
-        queue = queue or self.queue
         with self.lock:
             while True:
                 graph = self._graph_for(node, is_stored=False)

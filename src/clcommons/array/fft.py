@@ -82,7 +82,7 @@ def _by_vkfft(x: Array, out: Array, axes: Shape, is_inverse: bool, divides: bool
     evaluator, queue = out.device.evaluator, out.device.evaluator.queue
     plan = vkfft.plan_for(evaluator, queue, target if whole is out else source, places, divides)
     plan.run(source, target, is_inverse, queue)
-    evaluator.wait_for_host_memory([source], queue)
+    evaluator.wait_for_host_memory([source])
     return out
 
 

@@ -57,13 +57,9 @@ def _by_tiles(a: Array, b: Array, shape: Shape, dtype: DType) -> Array:
         return out
     wide = dtype if dtype.itemsize >= 4 else np.dtype("f4" if dtype.kind == "f" else "i4")
     device, nodes = a.device, [_as_stack(x, shape[:-2], wide) for x in (a, b)]
-    evaluator, queue = device.evaluator, device.evaluator.queue
-    parts = tiled_product(evaluator.cache, nodes[0], nodes[1], queue)
-    evaluator.wait_for_host_memory(nodes, queue)
-    if (count := parts.shape[0]) == 1:
-        return asarray(new_array(device, stored(parts.buffer, wide, shape)), dtype=dtype)
-    stack = new_array(device, stored(parts.buffer, wide, (count, *shape)))
-    return asarray(sum(stack, axis=0, dtype=wide), dtype=dtype)
+    product = tiled_product(device.evaluator.cache, nodes[0], nodes[1])
+    device.evaluator.wait_for_host_memory(nodes)
+    return asarray(new_array(device, stored(product, wide, shape)), dtype=dtype)
 
 
 def matmul(x1: Any, x2: Any, /) -> Array:
@@ -85,7 +81,7 @@ def matmul(x1: Any, x2: Any, /) -> Array:
         return _sum_of_products(x1[:, None], x2, -2, dtype)
     if is_large and device.evaluator.cache.group > 1 and min(*rows, *columns) >= _TILED_FROM:
         return _by_tiles(x1, x2, shape, dtype)
-    return _sum_of_products(x1[..., None], x2[..., None, :, :], -2, dtype)
+    return _sum_of_products(x1[..., None], x2[..., None, :, :] if right[2:] else x2, -2, dtype)
 
 
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:

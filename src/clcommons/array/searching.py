@@ -27,7 +27,7 @@ def _selection(algorithm: Callable[..., Buffer], *arrays: Array) -> Array:
     with with_release() as own:
         dense = (x if is_contiguous(stored_node(x)) else x.copy() for x in arrays)
         chosen = algorithm(*[own(x.wrap()) for x in dense])
-    device.evaluator.wait_for_host_memory(map(stored_node, arrays), device.evaluator.queue)
+    device.evaluator.wait_for_host_memory(map(stored_node, arrays))
     return new_array(device, stored(chosen, chosen.dtype, chosen.shape))
 
 

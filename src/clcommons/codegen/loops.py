@@ -285,6 +285,14 @@ def _of_totals(monoid: Monoid) -> Monoid:
     return monoid._replace(entry="$value")
 
 
+def totals_body(totals: Buffer, kept: int, parts: int) -> Body:
+    """The body that reduces partial totals, which have the shape `(parts, kept)`."""
+    value = "((global const ACC *)$below)[$R * $kept + $K]"
+    body = Body("totals", "", ("global const void *restrict $below",), value, [totals], kept, parts)
+    body.kept_run = kept
+    return body
+
+
 def reduce(
     cache: KernelCache,
     body: Body,
@@ -306,9 +314,4 @@ def reduce(
         parts = -(-body.reduced // span)
         totals = allocate(cache.context, parts * kept * monoid.dtype.itemsize)
         launch_reduction(cache, kernel, body, totals, span, by_columns, queue)
-        value = "((global const ACC *)$below)[$R * $kept + $K]"
-        body = Body(
-            "totals", "", ("global const void *restrict $below",), value, [totals], kept, parts
-        )
-        body.kept_run = kept
-        monoid = _of_totals(monoid)
+        body, monoid = totals_body(totals, kept, parts), _of_totals(monoid)

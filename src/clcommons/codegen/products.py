@@ -1,22 +1,20 @@
 """The tiled product of matrices, for devices whose work-items cooperate."""
 
-from typing import Any
-
 from clcommons import dtypes
-from clcommons.codegen.expression import Node, stored
+from clcommons.codegen import loops, numbers
+from clcommons.codegen.expression import Node
 from clcommons.codegen.kernel_cache import KernelCache, Source, kernel_file
-from clcommons.memory.buffer import allocate
+from clcommons.memory.buffer import Buffer, allocate
 
 _ACROSS = 16
 _SHORTEST_SPAN, _LONGEST_SPAN = 128, 1 << 30
 
 
-def tiled_product(cache: KernelCache, a: Node, b: Node, queue: Any) -> Node:
-    """Multiply stored stacks of matrices of 32- or 64-bit real numbers.
+def tiled_product(cache: KernelCache, a: Node, b: Node) -> Buffer:
+    """Multiply stored stacks of matrices of 32- or 64-bit real numbers, into a flat buffer.
 
-    Returns:
-        A stack of partial results, to be added. A few tiles alone would leave most of the device
-        idle, so then their terms are split into parts.
+    A few tiles alone would leave most of the device idle, so then their terms are split into parts,
+    which are added afterwards.
     """
     (matrices, m, terms), n, dtype = a.shape, b.shape[2], a.dtype
 
@@ -44,13 +42,16 @@ def tiled_product(cache: KernelCache, a: Node, b: Node, queue: Any) -> Node:
         defines = "".join(f"#define {macro} {value}\n" for macro, value in macros.items())
         return Source(defines + kernel_file("matmul.cl"))
 
-    shape = parts, matrices, m, n
-    out = allocate(cache.context, shape, dtype)
+    size = matrices * m * n
+    out = allocate(cache.context, parts * size, dtype)
     cache.kernels(("matmul", *macros.values()), write)["matmul"](
         parts * tiles(each) * cache.group,
         *(a.buffer, a.offset, *a.strides),
         *(b.buffer, b.offset, b.strides[0], b.strides[2], b.strides[1]),
         *(out, matrices, m, n, terms, span),
-        queue=queue,
     )
-    return stored(out, dtype, shape)
+    if parts == 1:
+        return out
+    total, body = allocate(cache.context, size, dtype), loops.totals_body(out, size, parts)
+    loops.reduce(cache, body, "sum", numbers.monoid("add", dtype), total, dtype, None)
+    return total

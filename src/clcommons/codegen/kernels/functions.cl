@@ -237,11 +237,11 @@ INLINE uint random_word_T(T index, T key, T draw) {
 
 INLINE float sine_of_turn_T(uint turn) {
     /* A whole turn is 2^32, so the angle comes within a quarter turn of 0 exactly. There Taylor's
-     * series up to x^11 is as good as a float, and it takes half as long as the built-in. */
+     * series up to x^11 is as good as a float, and quicker than the built-in. */
     const int reflected = (turn + (1u << 30)) >> 31 ? (1u << 31) - turn : turn;
     const float x = reflected * (M_PI_F * 0x1p-31f), s = x * x;
-    const float tail = 1.0f / 5040 - s * (1.0f / 362880 - s * (1.0f / 39916800));
-    return x - x * s * (1.0f / 6 - s * (1.0f / 120 - s * tail));
+    const float tail = mad(s, mad(s, -1.0f / 39916800, 1.0f / 362880), -1.0f / 5040);
+    return mad(x * s, mad(s, mad(s, tail, 1.0f / 120), -1.0f / 6), x);
 }
 
 INLINE T random_below_T(T index, T key, T draw, T count) {
