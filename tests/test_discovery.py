@@ -178,6 +178,21 @@ def test_a_context_keeps_its_sub_devices(device):
         assert (context.devices[0].max_compute_units, x.enqueue_read().result()) == (1, [1])
 
 
+def test_a_sub_device_outlives_an_event_that_the_driver_releases_late(device):
+    require(device.partition_max_sub_devices > 1 and device.partition_properties, "partitioning")
+    require(device.platform.name == "Portable Computing Language", "PoCL")
+    script = """
+        from clcommons.raw import lib
+        with cl.with_release(cl.best_device().partition(equally=1)) as parts:
+            with cl.with_default(parts[0]), ints([1]) as x, x.enqueue_fill(2) as event:
+                event.wait()
+                lib.clRetainEvent(late := event.extract())
+        time.sleep(0.1)
+        print(lib.clReleaseEvent(late))
+    """
+    assert output_of(script, MALLOC_PERTURB_=165) == "0"  # glibc then overwrites freed memory
+
+
 def test_importing_loads_no_driver_and_nothing_optional():
     script = """
         import subprocess

@@ -23,6 +23,7 @@ class Quirks(NamedTuple):
     refuses_images_of_slices: bool
     misreads_packed_arguments: bool
     hangs_after_early_queue_release: bool
+    releases_events_late: bool  # on its own threads, which then read the queue's device
     has_slow_binaries: bool  # asking for them compiles every kernel
     has_sticky_warning_options: bool  # -w and -Werror hold for every later build
     searches_current_folder_first: bool  # unless an option moves it to the end
@@ -64,6 +65,7 @@ def quirks_of(device: Device) -> Quirks:
         refuses_images_of_slices=is_pocl,
         misreads_packed_arguments=is_rusticl,
         hangs_after_early_queue_release=is_intel,
+        releases_events_late=is_pocl,
         has_slow_binaries=is_pocl,
         has_sticky_warning_options=is_nvidia,
         searches_current_folder_first=is_pocl,

@@ -4,6 +4,7 @@ import collections
 import functools
 import gc
 import operator
+import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -14,7 +15,7 @@ from clcommons.errors import OutOfMemoryError, ReleasedError, UnsupportedError
 from clcommons.execution.pool import Pool
 from clcommons.objects import workers
 from clcommons.objects.handle import new_lender, state_of
-from clcommons.objects.query import Version, version_of
+from clcommons.objects.query import UINT, Version, version_of
 from clcommons.objects.releasing import exclusively, run_postponed
 from clcommons.objects.resource import KNOWN, Resource, each
 from clcommons.ranges import Reservations
@@ -22,6 +23,7 @@ from clcommons.raw import core, lib
 from clcommons.raw.calls import CData, CFunction, address_of, call
 
 GIB = 1 << 30
+_LONGEST_WAIT_FOR_EVENTS = 1.0  # seconds
 
 
 class QueueLike(Protocol):
@@ -45,7 +47,7 @@ class ContextState(Resource):
         super().__init__(handle, None)
         roots = list(devices.values())
         self.devices = devices
-        self.held_devices: list[Resource] = []  # no driver keeps a context's sub-devices for it
+        self.sub_devices: list[Resource] = []  # held, since no driver keeps them for a context
         self.platform = roots[0].platform
         self.version = version_of(self.platform)
         self.quirks = combined_quirks(roots)
@@ -172,10 +174,27 @@ class ContextState(Resource):
                 each(operator.methodcaller("destroy"), [self, *self.queues, *others])
 
     def destroy(self) -> None:
-        try:
+        if not self.sub_devices:
             super().destroy()
+            return
+        self.forget()  # the rest may wait, and must follow the releases that are already posted
+        workers.slow_releases.post(functools.partial(workers.run_or_warn, self._release_last))
+
+    def _release_last(self) -> None:
+        """Release the context, and then its sub-devices, which must outlive all of its events.
+
+        PoCL's threads release an event some time after its command has ended. Each has a reference
+        to the context, so the count tells when they are done, unless another library holds one too.
+        """
+        deadline = time.monotonic() + _LONGEST_WAIT_FOR_EVENTS
+        try:
+            while self.quirks.releases_events_late and time.monotonic() < deadline:
+                if UINT.ask(lib.clGetContextInfo, self.handle, lib.CL_CONTEXT_REFERENCE_COUNT) == 1:
+                    break
+                time.sleep(0.001)
+            call(self.release_call, self.handle)
         finally:
-            for device in self.held_devices:
+            for device in self.sub_devices:
                 with device.lock:
                     device.drop()
 

@@ -67,11 +67,12 @@ _DEVICE_HANDLES: Decoder[list[CData]] = Decoder("cl_device_id", list, many=True)
 _COMPLETE = ExecutionStatus.COMPLETE
 
 
-def _hold_devices(context: ContextState, devices: Iterable[Device]) -> None:
+def _hold_sub_devices(context: ContextState, devices: Iterable[Device]) -> None:
     for device in devices:
         with lock_of(device):
-            context.held_devices.append(state_of(device))
-            context.held_devices[-1].hold()
+            if not (state := state_of(device)).kept:
+                context.sub_devices.append(state)
+                state.hold()
 
 
 class Context(Handle[ContextState]):
@@ -119,7 +120,7 @@ class Context(Handle[ContextState]):
             context.handle = create(
                 lib.clCreateContext, properties, len(handles), handles, NULL, NULL
             )
-            _hold_devices(context, chosen)
+            _hold_sub_devices(context, chosen)
         self._adopt(context)
         KNOWN[context.handle] = context
 
@@ -145,7 +146,7 @@ class Context(Handle[ContextState]):
             call(lib.clRetainContext, handle)
             if KNOWN.setdefault(handle, context) is context:
                 with with_release([from_handle(Device, device) for device in handles]) as devices:
-                    _hold_devices(context, devices)
+                    _hold_sub_devices(context, devices)
                 return new_owner(cls, context)
         call(lib.clReleaseContext, handle)  # another thread came first
         return cls._from_handle(handle)
