@@ -22,7 +22,12 @@ MAX_PROGRAMS = 512
 _NARROWEST_GROUP = 16
 _PRELUDE = """#ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#define WIDEST_FLOAT double
+#else
+#define WIDEST_FLOAT float
 #endif
+/* Only a CPU's loops gain by it, and Rusticl, which takes a GPU's kernels, crashes on it. */
+#define DIVIDES_AS_FLOAT(type) (GROUP == 1 && 2 * sizeof(type) <= sizeof(WIDEST_FLOAT))
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 """
 
@@ -103,8 +108,6 @@ class KernelCache:
         forced = "inline __attribute__((always_inline))"
         inline = "" if context.quirks.miscompiles_forced_inlining else forced
         macros = f"#define INLINE static {inline}\n#define GROUP {self.group}\n"
-        quick_float = "double" if self.has_double and self.group == 1 else "float"
-        macros += f"#define QUICK_FLOAT {quick_float}\n"
         with Program(
             f"{_PRELUDE}{exactness}{macros}{text}",
             options=self._exact_options * source.is_exact,

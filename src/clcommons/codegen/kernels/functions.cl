@@ -1,6 +1,5 @@
 /* Functions that the table of operations calls. A program gets only those that it names, once for
- * each real or integer type T. T2 is the complex type, and a blank line ends a function.
- * QUICK_FLOAT is the widest float that the device computes in quickly. */
+ * each real or integer type T. T2 is the complex type, and a blank line ends a function. */
 
 INLINE float to_half_T(T x) {
     ushort bits;
@@ -23,20 +22,20 @@ INLINE T quotient_by_floats_T(T a, T b) {
     const bool is_factor = (b == 0) | ((b < 0) & (b == (T)-1));
     const float margin = a < 0 ? -0.5f : 0.5f;
     const T divisor = is_factor ? 1 : b;
-    const T quotient = sizeof(T) <= 2 ? (T)((a + margin) / divisor) : (T)((a + (QUICK_FLOAT)margin) / divisor);
+    const T quotient = sizeof(T) <= 2 ? (T)((a + margin) / divisor) : (T)((a + (WIDEST_FLOAT)margin) / divisor);
     const T rest = a - quotient * divisor;
     return (uint)(quotient - ((rest != 0) & ((rest < 0) != (b < 0)))) * (is_factor ? b : 1);
 }
 
 INLINE T integer_quotient_T(T a, T b) {
-    if (2 * sizeof(T) <= sizeof(QUICK_FLOAT)) return quotient_by_floats_T(a, b);
+    if (DIVIDES_AS_FLOAT(T)) return quotient_by_floats_T(a, b);
     if (b == 0) return 0;
     if (b < 0 && b == (T)-1) return 0 - (ulong)a;
     return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
 INLINE T integer_remainder_T(T a, T b) {
-    if (2 * sizeof(T) <= sizeof(QUICK_FLOAT)) return (a - (uint)quotient_by_floats_T(a, b) * b) * (b != 0);
+    if (DIVIDES_AS_FLOAT(T)) return (a - (uint)quotient_by_floats_T(a, b) * b) * (b != 0);
     if (b == 0 || (b < 0 && b == (T)-1)) return 0;
     const T rest = a % b;
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
