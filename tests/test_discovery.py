@@ -9,7 +9,7 @@ import types
 import numpy as np
 import pytest
 from build_layer import CC
-from support import KERNELS, has, ints, on_linux, output_of, require
+from support import KERNELS, has, ints, on_linux, output_of, require, settle
 
 import clcommons as cl
 from clcommons.devices import discovery
@@ -191,6 +191,20 @@ def test_a_sub_device_outlives_an_event_that_the_driver_releases_late(device):
         print(lib.clReleaseEvent(late))
     """
     assert output_of(script, MALLOC_PERTURB_=165) == "0"  # glibc then overwrites freed memory
+
+
+def test_a_context_of_sub_devices_is_released_though_its_count_cannot_be_read(device, layer):
+    require(device.partition_max_sub_devices > 1 and device.partition_properties, "partitioning")
+    require(device.platform.name == "Portable Computing Language", "PoCL")
+    settle()
+    before = layer.balance()
+    with cl.with_release(device.partition(equally=1)) as parts:
+        context = cl.Context(parts[0])
+        layer.fail_call(1)
+        with pytest.warns(RuntimeWarning, match="clGetContextInfo"):
+            context.release()
+            settle()
+    assert layer.balance() == before
 
 
 def test_importing_loads_no_driver_and_nothing_optional():

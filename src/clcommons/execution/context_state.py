@@ -181,22 +181,26 @@ class ContextState(Resource):
         workers.slow_releases.post(functools.partial(workers.run_or_warn, self._release_last))
 
     def _release_last(self) -> None:
-        """Release the context, and then its sub-devices, which must outlive all of its events.
+        """Release the context, and then its sub-devices, which must outlive all of its events."""
+        release = functools.partial(call, self.release_call, self.handle)
+        each(operator.call, [self._drop_sub_devices, release, self._wait_for_late_events])
 
-        PoCL's threads release an event some time after its command has ended. Each has a reference
-        to the context, so the count tells when they are done, unless another library holds one too.
+    def _wait_for_late_events(self) -> None:
+        """PoCL's threads release an event some time after its command has ended.
+
+        Each event has a reference to the context, so its count tells when they are done. If another
+        library holds the context too, the count stays higher, and only the deadline ends the wait.
         """
         deadline = time.monotonic() + _LONGEST_WAIT_FOR_EVENTS
-        try:
-            while self.quirks.releases_events_late and time.monotonic() < deadline:
-                if UINT.ask(lib.clGetContextInfo, self.handle, lib.CL_CONTEXT_REFERENCE_COUNT) == 1:
-                    break
-                time.sleep(0.001)
-            call(self.release_call, self.handle)
-        finally:
-            for device in self.sub_devices:
-                with device.lock:
-                    device.drop()
+        while self.quirks.releases_events_late and time.monotonic() < deadline:
+            if UINT.ask(lib.clGetContextInfo, self.handle, lib.CL_CONTEXT_REFERENCE_COUNT) == 1:
+                break
+            time.sleep(0.001)
+
+    def _drop_sub_devices(self) -> None:
+        for device in self.sub_devices:
+            with device.lock:
+                device.drop()
 
 
 def all_contexts() -> list[ContextState]:
