@@ -117,9 +117,9 @@ def test_every_call_may_fail(layer, shared_context, monkeypatch, job, status):
     )  # all threads from the start
     context = shared_context if shared_context._resource.quirks.is_discrete else None
     attempt(job, context)
-    if context:  # a read that was interrupted may still have one, when the next read needs another
+    if context:  # a failed read's traceback keeps its bounce buffer, so all are made beforehand
         state = context._resource
-        spare = [routes._take_bounce_buffer(state) for _ in range(4)]
+        spare = list(iter(lambda: routes._take_bounce_buffer(state), None))
         state.bounce_buffers.extend(spare)
     errors = []
 

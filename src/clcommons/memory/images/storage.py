@@ -1,5 +1,6 @@
 """The state behind an image, and the driver's commands for its verbs."""
 
+import functools
 import operator
 from typing import Any
 
@@ -59,6 +60,17 @@ def pixel_layout(shape: tuple[int, ...], format: ImageFormat) -> Layout:
     return Layout(shape if format.channels == 1 else (*shape, format.channels), format.dtype)
 
 
+@functools.lru_cache(1024)  # working it out takes as long as a small transfer
+def _box(shape: tuple[int, ...], whole: Layout, view: Layout) -> tuple[Triple, Triple]:
+    lengths = {stride: n for n, stride in zip(view.shape, view.strides, strict=True) if n > 1}
+    origin, region, rest = [], [], view.offset - whole.offset
+    for full, stride in zip(shape, whole.strides, strict=False):
+        index, rest = divmod(rest, stride)
+        origin.append(index)
+        region.append(lengths.get(stride, 1) if full > 1 else 1)
+    return (*origin[::-1], 0, 0)[:3], (*region[::-1], 1, 1)[:3]
+
+
 class ImageStorage(Storage):
     """An image. Its layout is that of the array that a read gives, with an axis for channels."""
 
@@ -93,15 +105,7 @@ class ImageStorage(Storage):
 
     def box(self, layout: Layout) -> tuple[Triple, Triple]:
         """The origin and the region of a view, in OpenCL's order."""
-        lengths = {
-            stride: n for n, stride in zip(layout.shape, layout.strides, strict=True) if n > 1
-        }
-        origin, region, rest = [], [], layout.offset - self.layout.offset
-        for full, stride in zip(self.shape, self.layout.strides, strict=False):
-            index, rest = divmod(rest, stride)
-            origin.append(index)
-            region.append(lengths.get(stride, 1) if full > 1 else 1)
-        return (*origin[::-1], 0, 0)[:3], (*region[::-1], 1, 1)[:3]
+        return _box(self.shape, self.layout, layout)
 
     def linear_copy_steps(
         self, layout: Layout, buffer: Storage, offset: int, to_device: bool

@@ -1,6 +1,5 @@
 """The routes of a transfer between the host and a device, and the choice among them."""
 
-import functools
 import weakref
 from typing import Any
 
@@ -118,7 +117,6 @@ class Transfer:
     def _by_bounce_buffer(self, mode: int) -> None:
         """A small read is quicker into pinned memory, even with a copy from there."""
         context, nbytes = self.storage.context, self.layout.nbytes
-        queue = self.queue = choose_queue(context, self.queue)
         is_direct = nbytes > NON_BLOCKING_LIMIT and is_pinned(self.host, context)
         if is_direct or (buffer := _take_bounce_buffer(context)) is None:
             if not is_direct:
@@ -128,15 +126,8 @@ class Transfer:
         landing = ffi.buffer(buffer.pointer, nbytes)
         try:
             self.by_driver(mode, landing)
-        except BaseException:  # the read may still arrive
-            give_back = functools.partial(context.bounce_buffers.append, buffer)
-            with context.lock:
-                if queue.deferred:  # a deferred read keeps `landing` until it has ended
-                    weakref.finalize(landing, give_back).atexit = False
-                elif queue.is_busy:
-                    queue.when_done(give_back)
-                else:
-                    give_back()
+        except BaseException:  # the read may still arrive, and it keeps `landing` until then
+            weakref.finalize(landing, context.bounce_buffers.append, buffer).atexit = False
             raise
         with context.lock:
             state_of(self.memory)  # a release by another thread may have ended the context
