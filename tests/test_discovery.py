@@ -13,6 +13,7 @@ from support import KERNELS, has, ints, on_linux, output_of, require, settle
 
 import clcommons as cl
 from clcommons.devices import discovery
+from clcommons.objects import workers
 from clcommons.raw import ffi, lib, loader
 
 REPORT = """
@@ -193,17 +194,18 @@ def test_a_sub_device_outlives_an_event_that_the_driver_releases_late(device):
     assert output_of(script, MALLOC_PERTURB_=165) == "0"  # glibc then overwrites freed memory
 
 
-def test_a_context_of_sub_devices_is_released_though_its_count_cannot_be_read(device, layer):
+def test_a_context_of_sub_devices_is_released_though_a_query_fails(device, layer, monkeypatch):
     require(device.partition_max_sub_devices > 1 and device.partition_properties, "partitioning")
     require(device.platform.name == "Portable Computing Language", "PoCL")
     settle()
-    before = layer.balance()
+    before, warnings = layer.balance(), []
+    monkeypatch.setattr(workers, "warn", warnings.append)  # they come from another thread
     with cl.with_release(device.partition(equally=1)) as parts:
         context = cl.Context(parts[0])
         layer.fail_call(1)
-        with pytest.warns(RuntimeWarning, match="clGetContextInfo"):
-            context.release()
-            settle()
+        context.release()
+        settle()
+    assert (layer.failed_call(), len(warnings)) == ("clGetContextInfo", 1)
     assert layer.balance() == before
 
 
