@@ -194,6 +194,15 @@ def test_an_out_of_order_queue_runs_past_a_gate(any_queue):
         assert gated.status == free.status == 0
 
 
+@pytest.mark.parametrize("count", [62, 63, 64, 200])
+def test_a_plain_verb_follows_any_number_of_twins(any_queue, program, count):
+    with ints([0]) as x, ints([0] * count) as y:
+        for index in range(count):
+            y[index].enqueue_fill(1).release()
+        program["slow_set"].enqueue(1, x, 1, 3, rounds(0.03)).release()
+        assert (x.read().item(), y.read().sum()) == (3, count)
+
+
 def test_events_order_two_queues(program):
     with ints([0] * 4) as x, cl.Queue() as other:
         slow = program["slow_set"].enqueue(1, x, 4, 3, rounds(0.02))

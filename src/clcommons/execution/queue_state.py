@@ -41,7 +41,7 @@ class QueueState(ContextResource):
         completed: The position up to which all of them are known to have ended.
         followers: For other queues, the position here that all their later commands run after.
         fence: Of an out-of-order queue, the event that all later commands must wait for.
-        unfenced: Of an out-of-order queue, the events since then. raw/submit.c keeps both lists.
+        unfenced: Of an out-of-order queue, up to 64 events since. raw/submit.c keeps both lists.
         deferred: The commands that wait on the host, in program order.
         deferred_fences: Those of them that all later commands must follow.
         is_direct: Whether raw/submit.c may issue a command here without asking Python.
@@ -108,17 +108,18 @@ class QueueState(ContextResource):
 
     def mark(self) -> EventState:
         """A held event for the end of all that the driver has been given here."""
-        mark: EventState = core.issue(self, (), FOLLOWS | HELD, CommandType.MARKER, None, ())
+        # PoCL ties a marker to every pending command, whatever its wait list, which is slow when
+        # they are many. A barrier holds up nothing more if all later commands follow the same one.
+        kind = CommandType.BARRIER if self.fence and not self.unfenced else CommandType.MARKER
+        mark: EventState = core.issue(self, (), FOLLOWS | HELD, kind, None, ())
         return mark
 
     def follow(self, leader: "QueueState") -> None:
         """Make all later commands here run after those that `leader` has issued so far."""
-        # Only a barrier holds back the commands that others enqueue to an out-of-order queue.
-        kind = CommandType.BARRIER if self.exported else CommandType.MARKER
         mark = leader.mark()
         position = leader.submitted
         try:
-            core.issue(self, (), FENCES, kind, None, (mark,))
+            core.issue(self, (), FENCES, CommandType.BARRIER, None, (mark,))
         finally:
             mark.drop()
         if len(leader.followers) > _MAX_FOLLOWERS:  # one that is forgotten only follows again

@@ -72,9 +72,9 @@ static int enqueue(const struct command *c, cl_uint n, const cl_event *waits, cl
     return raise_for(status, a->writes ? "clEnqueueWriteBuffer" : "clEnqueueReadBuffer");
 }
 
-/* An out-of-order queue keeps order by wait lists, since each barrier costs PoCL time in the square
- * of the pending commands. It owns two lists of events: the last command that all later ones follow,
- * and the commands since. */
+/* An out-of-order queue keeps order by wait lists, since a barrier without one costs PoCL time in
+ * the square of the pending commands. It owns two lists of events: the last command that all later
+ * ones follow, and the commands since. Once that second list is full, it may lack some of them. */
 static cl_uint list_events(PyObject *list, cl_event *events, cl_uint n) {
     for (Py_ssize_t i = 0; i < PyList_Size(list); i++)
         events[n++] = PyLong_AsVoidPtr(PyList_GetItem(list, i));
@@ -93,8 +93,10 @@ static void keep_order(PyObject *queue, long mode, cl_event event) {
     if (!event) return (void)clEnqueueBarrierWithWaitList(ADDRESS(queue), 0, NULL, NULL);
     if (mode & CLC_FOLLOWS) release_events(unfenced);
     if (mode & CLC_FENCES) release_events(fence);
+    PyObject *list = mode & CLC_FENCES ? fence : unfenced;
+    if (PyList_Size(list) == MAX_UNFENCED) return (void)clReleaseEvent(event);
     PyObject *address = PyLong_FromVoidPtr(event);
-    if (address) PyList_Append(mode & CLC_FENCES ? fence : unfenced, address);
+    if (address) PyList_Append(list, address);
     Py_XDECREF(address);
 }
 
@@ -102,12 +104,6 @@ static void keep_order(PyObject *queue, long mode, cl_event event) {
 static int make_wait_list(const struct command *c, cl_event *events, cl_uint *n) {
     PyObject *queue = c->queue, *unfenced = FIELD(queue, QueueState, unfenced);
     int in_order = FIELD(queue, QueueState, in_order) == Py_True;
-    if (!in_order && PyList_Size(unfenced) == MAX_UNFENCED) { /* one marker stands for them all */
-        cl_event all;
-        cl_uint count = list_events(unfenced, events, 0);
-        if (FAILS(clEnqueueMarkerWithWaitList, ADDRESS(queue), count, events, &all)) return 1;
-        keep_order(queue, CLC_FOLLOWS, all);
-    }
     for (Py_ssize_t i = 0; c->waits && i < PyTuple_Size(c->waits); i++) {
         PyObject *wait = PyTuple_GetItem(c->waits, i), *other = FIELD(wait, EventState, queue);
         if (FIELD(wait, EventState, outcome) != Py_None || (other == queue && in_order)) continue;
@@ -119,7 +115,7 @@ static int make_wait_list(const struct command *c, cl_event *events, cl_uint *n)
     if (!(c->mode & CLC_FOLLOWS)) return 0;
     *n = list_events(unfenced, events, *n);
     /* Whoever else has the queue's handle enqueues commands that these lists lack. */
-    return FIELD(queue, Resource, exported) == Py_True &&
+    return (FIELD(queue, Resource, exported) == Py_True || PyList_Size(unfenced) == MAX_UNFENCED) &&
            FAILS(clEnqueueBarrierWithWaitList, ADDRESS(queue), 0, NULL, NULL);
 }
 
