@@ -109,9 +109,9 @@ class QueueState(ContextResource):
     def mark(self) -> EventState:
         """A held event for the end of all that the driver has been given here."""
         # PoCL ties a marker to every pending command, whatever its wait list, which is slow when
-        # they are many. A barrier holds up nothing more if all later commands follow the same one.
-        kind = CommandType.BARRIER if self.fence and not self.unfenced else CommandType.MARKER
-        mark: EventState = core.issue(self, (), FOLLOWS | HELD, kind, None, ())
+        # they are many. So if the last command is a fence anyway, the mark is one too: a barrier.
+        mode = FOLLOWS | HELD | (FENCES if self.fence and not self.unfenced else 0)
+        mark: EventState = core.issue(self, (), mode, CommandType.MARKER, None, ())
         return mark
 
     def follow(self, leader: "QueueState") -> None:

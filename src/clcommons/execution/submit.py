@@ -5,9 +5,9 @@ context's lock, tests that the command has nothing to wait for on the host, and 
 other case it calls `_submit_general` here.
 
 - `writes` and `reads` are tuples of wrappers: the memory, and any other object that must be held.
-- `what` is a list of steps, or `None` for a marker. For a contiguous buffer it may instead be the
-  pattern of a fill, `True` for a copy, or the host memory of a transfer, and C makes the call.
-  A launch's steps may be `Verified`.
+- `what` is a list of steps, or `None` for a marker, which with `FENCES` is a barrier. For a
+  contiguous buffer it may instead be the pattern of a fill, `True` for a copy, or the host memory
+  of a transfer, and C makes the call. A launch's steps may be `Verified`.
 - `queue` and `wait_for` are what the user gave, or the states of those.
 - `mode` is made of the bits in modes.py, and decides what is returned.
 """

@@ -45,8 +45,9 @@ static int enqueue(const struct command *c, cl_uint n, const cl_event *waits, cl
     cl_command_queue queue = ADDRESS(c->queue);
     long kind = PyLong_AsLong(c->kind);
     if (c->enqueue) return raise_for(c->enqueue(c->launch, queue, n, waits, made), "the launch");
-    if (kind == CL_COMMAND_BARRIER) return FAILS(clEnqueueBarrierWithWaitList, queue, n, waits, made);
-    if (c->what == Py_None) return FAILS(clEnqueueMarkerWithWaitList, queue, n, waits, made);
+    if (c->what == Py_None)
+        return c->mode & CLC_FENCES ? FAILS(clEnqueueBarrierWithWaitList, queue, n, waits, made)
+                                    : FAILS(clEnqueueMarkerWithWaitList, queue, n, waits, made);
     if (PyTuple_CheckExact(c->what))
         return has_raised(PyObject_CallFunction(python.call_step, "OOINN", c->what, c->queue, n,
                                                 PyLong_FromVoidPtr((void *)waits),
