@@ -19,7 +19,7 @@ _PACKERS = {np.dtype(code): struct.Struct(f"={code}").pack for code in "bBhHiIqQ
 def _refuse_masked(data: object, what: str) -> None:
     is_nested = isinstance(data, list | tuple) and data and np.ndim(data[0])
     for part in data if is_nested else [data]:  # type: ignore[attr-defined]
-        if np.any(getattr(part, "_mask", False)):
+        if hasattr(part, "_mask") and np.any(part._mask):
             raise TypeError(f"{what} has masked elements; choose their value with .filled()")
 
 
@@ -158,6 +158,8 @@ def item_bytes(value: object, dtype: DType, what: str) -> bytes:
             return pack(value)
         except (struct.error, OverflowError):
             pass  # what follows says why
+    if isinstance(value, np.number) and value.dtype == dtype:
+        return value.tobytes()
     if dtype.names is not None and isinstance(value, tuple | list):
         value = list(_flattened(value))
     item = convert(value, dtype, what)

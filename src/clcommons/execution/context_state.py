@@ -10,7 +10,9 @@ from typing import Any, Protocol
 
 from clcommons.checks import expect
 from clcommons.devices.device import Device
+from clcommons.devices.image_format import ImageFormat, supported_formats
 from clcommons.devices.quirks import combined_quirks
+from clcommons.enums import MemObjectType
 from clcommons.errors import OutOfMemoryError, ReleasedError, UnsupportedError
 from clcommons.execution.pool import Pool
 from clcommons.objects import workers
@@ -102,6 +104,12 @@ class ContextState(Resource):
                 f"{feature} needs OpenCL {version[0]}.{version[1]}, and the platform is "
                 f"{self.platform.version.strip()}"
             )
+
+    def image_formats(self, access: int, kind: MemObjectType) -> list[ImageFormat]:
+        """Kept, because listing them takes many times as long as making an image."""
+        if (key := (ImageFormat, access, kind)) not in self.cache:
+            self.cache[key] = supported_formats(self.handle, access, kind)
+        return list(self.cache[key])
 
     def keep[T](self, key: object, make: Callable[[], T]) -> T:
         """The resource that lasts as long as the context under `key`, made at the first call."""

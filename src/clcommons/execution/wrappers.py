@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 from clcommons.checks import expect, kind_of, to_size
 from clcommons.devices import discovery
 from clcommons.devices.device import Device, root_of
-from clcommons.devices.image_format import ImageFormat, supported_formats
+from clcommons.devices.image_format import ImageFormat
 from clcommons.devices.platform import Platform
 from clcommons.enums import (
     CommandType,
@@ -185,7 +185,7 @@ class Context(Handle[ContextState]):
         with self._resource.lock:
             context = self._live()
             has_images = all(device.image_support for device in context.devices.values())
-            return supported_formats(context.handle, access, kind) if has_images else []
+            return context.image_formats(access, kind) if has_images else []
 
     def release(self) -> None:
         """Give this wrapper's reference back, and with the last one the pool's idle memory."""

@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -48,8 +49,8 @@ def check_shape(given: tuple[int, ...], wanted: tuple[int, ...], what: str) -> N
             raise ValueError(f"{what} has shape {given}, and it must have shape {wanted}")
 
 
-def _sliced(layout: Layout, axes: int, *bounds: int) -> Layout:
-    return layout.indexed(slice(*bounds), axes)
+def _indexed(layout: Layout, axes: int, *bounds: int | tuple[int, int, int]) -> Layout:
+    return layout.indexed(tuple([slice(*b) if type(b) is tuple else b for b in bounds]), axes)
 
 
 class DeviceArray(Memory):
@@ -108,11 +109,16 @@ class DeviceArray(Memory):
     def __getitem__(self, key: Any) -> Self:
         """A view, by integers and slices."""
         shape = self.shape
-        if type(key) is slice and shape and (bounds := key.indices(shape[0]))[2] > 0:
-            return view_of(self, derived(_sliced, self._layout, len(shape), *bounds))
+        bounds: Sequence[Any]  # integers, which unlike a slice's own bounds can be a cache's key
         if type(key) is int:
-            return view_of(self, derived(Layout.indexed, self._layout, key, len(shape)))
-        return view_of(self, self._layout.indexed(key, len(shape)))
+            bounds = (key,)
+        elif type(key) is slice and shape:
+            bounds = (key.indices(shape[0]),)
+        elif type(key) is tuple and len(key) <= len(shape) and {*map(type, key)} <= {int, slice}:
+            bounds = [k if type(k) is int else k.indices(shape[i]) for i, k in enumerate(key)]
+        else:
+            return view_of(self, self._layout.indexed(key, len(shape)))
+        return view_of(self, derived(_indexed, self._layout, len(shape), *bounds))
 
     def __setitem__(self, key: Any, value: object) -> None:
         """Write to `self[key]`: device memory, one element, or host data that broadcasts to it."""

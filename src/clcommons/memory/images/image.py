@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from clcommons.checks import expect, to_sizes
-from clcommons.conversion import Array, as_array, convert, item_bytes
+from clcommons.conversion import Array, as_array, convert
 from clcommons.devices.image_format import FLOAT_TYPES, INTEGER_TYPES, NORMALIZED_TYPES, ImageFormat
 from clcommons.enums import ChannelOrder, MemFlags, MemObjectType, Named
 from clcommons.execution.context_state import ContextState
@@ -269,8 +269,7 @@ class Image(DeviceArray):
         if numbers.dtype.kind == "f" and format.channel_type in NORMALIZED_TYPES:
             numbers = np.rint(np.nan_to_num(numbers).clip(-2, 2) * np.iinfo(format.dtype).max)
             numbers = numbers.astype(int)
-        channels = np.broadcast_to(numbers, format.channels)
-        return b"".join(item_bytes(number, format.dtype, "value") for number in channels)
+        return convert(numbers, format.dtype, "value").tobytes() * (format.channels // len(numbers))
 
     def _describe(self) -> str:
         return f"{self.shape} {self._resource.kind.name.lower()} {self._resource.format}"

@@ -6,12 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from clcommons.devices.image_format import (
-    FLOAT_TYPES,
-    INTEGER_TYPES,
-    ImageFormat,
-    supported_formats,
-)
+from clcommons.devices.image_format import FLOAT_TYPES, INTEGER_TYPES, ImageFormat
 from clcommons.enums import ChannelOrder, ChannelType, MemObjectType
 from clcommons.errors import Error, UnsupportedError
 from clcommons.execution.commands import Step
@@ -56,6 +51,7 @@ def _linear_copy(
     return lib.clEnqueueCopyImageToBuffer, (image, buffer, origin, region, offset)
 
 
+@functools.lru_cache(256)
 def pixel_layout(shape: tuple[int, ...], format: ImageFormat) -> Layout:
     return Layout(shape if format.channels == 1 else (*shape, format.channels), format.dtype)
 
@@ -201,7 +197,7 @@ def _check_support(
                 raise ValueError(
                     f"shape: the {axis} is {length}, and {limit} is {device.info(limit)}"
                 )
-    if format not in supported_formats(context.handle, flags & ACCESS, kind):
+    if format not in context.image_formats(flags & ACCESS, kind):
         raise UnsupportedError(
             f"the device has no {kind.name.lower()} of {format}; context.image_formats() lists "
             "what it has",
