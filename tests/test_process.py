@@ -102,6 +102,23 @@ def test_exit_is_clean_and_prompt(case):
     assert output_of(f"{SET_UP}{PENDING[case]}\n        print('bye')", timeout=30) == "bye"
 
 
+def test_exit_waits_for_threads_that_are_starting():
+    script = """if True:
+        import _thread, atexit, time
+        start, late = _thread.start_new_thread, []
+
+        def start_late(function, arguments):
+            start(lambda: (time.sleep(0.2), late.pop(), function(*arguments)), ())
+            late.append(function)
+
+        _thread.start_new_thread = start_late
+        atexit.register(lambda: print(len(late)))  # this runs after the library's own handler
+        from clcommons.objects import workers
+        workers.transfers.post(int)
+    """
+    assert run_python("-c", script).stdout.strip() == "0"
+
+
 def test_exit_finishes_issued_work(tmp_path):
     script = f"""
         out = cl.wrap(np.memmap({str(tmp_path / "out")!r}, "i4", "w+", shape=1024), copy=False)

@@ -53,6 +53,9 @@ def _settle_at_exit() -> None:
     except KeyboardInterrupt:
         print("clcommons: interrupted before the device had finished its work", file=sys.stderr)
         lib.clc_exit_without_drivers(_INTERRUPTED)
+    # Python frees the state of every thread as it shuts down, which crashes one that is starting.
+    with contextlib.suppress(TimeoutError):
+        _until(lambda: not workers.starting, time.monotonic() + _GRACE_SECONDS)
 
 
 def _until(condition: Callable[[], object], deadline: float) -> None:

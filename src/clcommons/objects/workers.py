@@ -1,17 +1,26 @@
 """The library's background threads. Each starts when it is first needed."""
 
 import _thread
-import contextlib
 import sys
 import warnings
 from collections.abc import Callable
 from queue import SimpleQueue
 
+starting: set[object] = set()
+"""An item for each thread that has been started, and has not yet begun to run Python code."""
+
 
 def start_thread(function: Callable[[], object]) -> None:
-    # Finalisers start threads, and `threading` would take locks that the interrupted code may hold.
-    with contextlib.suppress(RuntimeError):  # the interpreter is shutting down
-        _thread.start_new_thread(function, ())
+    def run() -> None:
+        starting.remove(run)
+        function()
+
+    starting.add(run)
+    try:
+        # Finalisers start threads, and `threading` takes locks that the interrupted code may hold.
+        _thread.start_new_thread(run, ())
+    except RuntimeError:  # the interpreter is shutting down
+        starting.remove(run)
 
 
 def warn(error: Exception) -> None:
