@@ -62,6 +62,7 @@ class Transfer:
         # Only the driver's own commands have timers, and only they keep a shadow copy in step.
         is_ours = nbytes and not observers and storage.hazards.shadow is None
         is_small_read = nbytes <= BOUNCE_LIMIT and not self.to_device
+        is_quicker_if_blocking = storage.is_image and storage.context.quirks.is_discrete
         if is_ours and storage.is_coherent and self.layout.contiguous:
             if nbytes > ONE_THREAD_LIMIT:
                 self._by_threads(mode)
@@ -69,7 +70,7 @@ class Transfer:
                 self.by_driver(mode)
         elif is_ours and is_small_read and storage.context.quirks.is_discrete:
             self._by_bounce_buffer(mode)
-        elif not self.may_block():
+        elif not (self.may_block() or is_quicker_if_blocking):
             self.by_driver(mode)
         elif is_ours and self.form == "contiguous" and nbytes >= STAGING_FROM[self.to_device]:
             self._by_staging(mode)
