@@ -156,3 +156,7 @@ def test_every_call_may_fail(layer, shared_context, monkeypatch, job, status):
         gc.enable()
     assert errors  # on a discrete GPU, a retry may absorb all but the queue's creation
     assert all("CL_" in str(error) or "SVM" in str(error) for error in errors)
+    if context:  # no more can be made, so the balance would not show one that was lost
+        errors.clear()
+        gc.collect()
+        assert eventually(lambda: len(state.bounce_buffers) >= len(spare), 2)
