@@ -17,7 +17,7 @@ _PACKERS = {np.dtype(code): struct.Struct(f"={code}").pack for code in "bBhHiIqQ
 
 
 def _refuse_masked(data: object, what: str) -> None:
-    is_nested = isinstance(data, list | tuple) and data and np.ndim(data[0])
+    is_nested = isinstance(data, (list, tuple)) and data and np.ndim(data[0])
     for part in data if is_nested else [data]:  # type: ignore[attr-defined]
         if hasattr(part, "_mask") and np.any(part._mask):
             raise TypeError(f"{what} has masked elements; choose their value with .filled()")
@@ -65,11 +65,11 @@ def convert(data: object, dtype: DType, what: str) -> Array:
     """
     if type(data) is np.ndarray and data.dtype is dtype and data.flags.c_contiguous:
         return data
-    if isinstance(data, bytes | bytearray):
+    if isinstance(data, (bytes, bytearray)):
         if len(data) % dtype.itemsize:
             raise ValueError(f"{what}: {len(data)} bytes are not a whole number of {dtype} items")
         return np.frombuffer(data, dtype)
-    if isinstance(data, list | tuple | range | int) and dtype.kind in "iufcV":
+    if isinstance(data, (list, tuple, range, int)) and dtype.kind in "iufcV":
         return _convert_python(data, dtype, what)
     array = as_array(data, what)
     if array.dtype != dtype:
@@ -84,14 +84,14 @@ def _convert_python(data: object, dtype: DType, what: str) -> Array:
     _refuse_masked(data, what)
     array = np.asarray(data)
     if dtype.kind in "fc":
-        if array.dtype.hasobject and all(isinstance(n, int | float) for n in array.flat):
+        if array.dtype.hasobject and all(isinstance(n, (int, float)) for n in array.flat):
             array = array.astype(float)  # integers past 64 bits
     elif array.dtype.kind in "fO":
         # NumPy would round large integers that stand beside floats, or beside negative ones.
         exact = np.array(data, object)
         if dtype.names is not None:
             return _to_records(exact, dtype, what)
-        if all(isinstance(number, int | np.integer) for number in exact.flat):
+        if all(isinstance(number, (int, np.integer)) for number in exact.flat):
             return _narrow(exact, dtype, what)
     return convert(array, dtype, what)
 
@@ -160,7 +160,7 @@ def item_bytes(value: object, dtype: DType, what: str) -> bytes:
             pass  # what follows says why
     if isinstance(value, np.number) and value.dtype == dtype:
         return value.tobytes()
-    if dtype.names is not None and isinstance(value, tuple | list):
+    if dtype.names is not None and isinstance(value, (tuple, list)):
         value = list(_flattened(value))
     item = convert(value, dtype, what)
     if item.size != 1:
@@ -169,9 +169,9 @@ def item_bytes(value: object, dtype: DType, what: str) -> bytes:
 
 
 def _flattened(value: object) -> Iterator[object]:
-    if isinstance(value, np.ndarray | np.void):
+    if isinstance(value, (np.ndarray, np.void)):
         value = value.tolist()
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         for part in value:
             yield from _flattened(part)
     else:

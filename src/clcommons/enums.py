@@ -27,7 +27,7 @@ def member[E: IntEnum | IntFlag](kind: type[E], value: Named[E], parameter: str)
             if (not value & ~known if is_flag else value in kind.__members__.values())
             else None
         )
-    elif is_flag and isinstance(value, list | tuple | set | frozenset):
+    elif is_flag and isinstance(value, (list, tuple, set, frozenset)):
         return kind(functools.reduce(operator.or_, [member(kind, v, parameter) for v in value], 0))
     else:
         raise TypeError(f"{parameter} must be a {kind.__name__} or its name, not {value!r}")

@@ -38,14 +38,14 @@ def _from_object(thing: Any) -> Any:
         return thing.wrap()
     if isinstance(thing, ffi.CData):
         return _from_handle(thing)
-    if "pyopencl" in sys.modules and not isinstance(thing, list | tuple | bytes):
+    if "pyopencl" in sys.modules and not isinstance(thing, (list, tuple, bytes)):
         return from_pyopencl(thing)
     return None
 
 
 def shared_memory(thing: Any) -> Buffer | None:
     """A new owner of the memory of a buffer or of PyOpenCL's array, or `None` for host data."""
-    if isinstance(thing, np.ndarray | np.generic) or (wrapper := _from_object(thing)) is None:
+    if isinstance(thing, (np.ndarray, np.generic)) or (wrapper := _from_object(thing)) is None:
         return None
     if not isinstance(wrapper, Buffer):
         release(wrapper)
@@ -107,12 +107,12 @@ def wrap(
             )
         return wrapper
     copy = copy is None or copy
-    if not copy and isinstance(data, list | tuple | range | int | float):
+    if not copy and isinstance(data, (list, tuple, range, int, float)):
         raise ValueError(f"copy=False needs an array to share, not a {type(data).__name__}")
-    if isinstance(data, bytes | bytearray) and dtype is not None:
+    if isinstance(data, (bytes, bytearray)) and dtype is not None:
         data = convert(data, np.dtype(dtype), "data")  # in the byte order that was named
     holder = data.obj if isinstance(data, memoryview) and data.format == "B" else data
-    is_untyped = dtype is None and isinstance(holder, bytes | bytearray | mmap.mmap)
+    is_untyped = dtype is None and isinstance(holder, (bytes, bytearray, mmap.mmap))
     if dtype is None:
         data = as_array(data, "data")
     item = dense_layout((), data.dtype if dtype is None else dtype)

@@ -55,7 +55,7 @@ _ABSENT = object()
 
 def _defers_to(other: object) -> bool:
     """Whether an operand's own class should get the chance to handle an operator."""
-    is_data = isinstance(other, list | tuple | range | int | float | complex) or hasattr(
+    is_data = isinstance(other, (list, tuple, range, int, float, complex)) or hasattr(
         other, "__array__"
     )
     return not is_data or getattr(other, "__array_ufunc__", True) is None
@@ -514,7 +514,7 @@ def as_operand(x: Any, device: ArrayDevice) -> Any:
     """An array, or a number, which needs no memory."""
     if type(x) is Array or type(x) in NUMBER_TYPES:
         return x
-    if isinstance(x, int | float | complex):
+    if isinstance(x, (int, float, complex)):
         return next(kind(x) for kind in (int, float, complex) if isinstance(x, kind))  # type: ignore[arg-type]
     return namespace().asarray(x, device=device)
 

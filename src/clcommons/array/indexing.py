@@ -43,7 +43,7 @@ def _as_part(part: Any) -> Any:
         return part
     if type(part) is not Array:
         part = np.asarray(
-            part, np.int64 if isinstance(part, list | tuple) and not np.size(part) else None
+            part, np.int64 if isinstance(part, (list, tuple)) and not np.size(part) else None
         )
     if part.dtype.kind not in "biu":
         raise IndexError(

@@ -245,7 +245,7 @@ class NumPyMethods:
         """`permute_dims`, which by default reverses the axes."""
         order = (
             axes[0]
-            if len(axes) == 1 and not isinstance(axes[0], int | np.integer)
+            if len(axes) == 1 and not isinstance(axes[0], (int, np.integer))
             else axes or None
         )
         return self._call("permute_dims", range(self.ndim)[::-1] if order is None else order)

@@ -23,7 +23,7 @@ type Devices = Device | Iterable[Device] | DeviceType | str | None
 
 
 def _new_scope(devices: Devices, queue_options: dict[str, Any]) -> Scope:
-    if devices is None or isinstance(devices, str | DeviceType):
+    if devices is None or isinstance(devices, (str, DeviceType)):
         devices = best_device(devices or "all")
     with let_release(Context(devices)) as context:
         queue = Queue(context, **queue_options)

@@ -618,7 +618,7 @@ def wait(*subjects: Event[Any] | Queue | Iterable[Event[Any] | Queue]) -> None:
     """
     flat = [s for given in subjects for s in (given if isinstance(given, Iterable) else [given])]
     for subject in flat:
-        if not isinstance(subject, Event | Queue):
+        if not isinstance(subject, (Event, Queue)):
             raise TypeError(f"wait takes events and queues, not {kind_of(subject)}")
     each(
         lambda subject: subject.finish() if isinstance(subject, Queue) else subject.wait(),

@@ -100,7 +100,7 @@ class DeviceArray(Memory):
         return bool(self.read())
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, int | float | complex):
+        if isinstance(other, (int, float, complex)):
             raise TypeError("== tells whether two objects are the same memory; read() gives values")
         return super().__eq__(other)
 
@@ -134,7 +134,7 @@ class DeviceArray(Memory):
 
     def _is_one_element(self, value: object) -> bool:
         is_record = self.dtype.names is not None and isinstance(value, tuple)
-        return is_record or isinstance(value, int | float | complex | np.generic)
+        return is_record or isinstance(value, (int, float, complex, np.generic))
 
     def _allocate(
         self,

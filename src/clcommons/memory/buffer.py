@@ -185,7 +185,7 @@ class Buffer(DeviceArray):
 
     def _item(self, value: object) -> bytes:
         dtype = self._layout.dtype
-        if dtype.names is not None and isinstance(value, int | float | np.number):
+        if dtype.names is not None and isinstance(value, (int, float, np.number)):
             value = [value for _ in leaves(dtype)]
         return item_bytes(value, dtype, "value")
 

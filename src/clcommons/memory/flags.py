@@ -31,4 +31,4 @@ def _checked(flags: Named[MemFlags]) -> int:
 def flag_bits(flags: Named[MemFlags]) -> int:
     if flags == "read_write":
         return READ_WRITE
-    return _checked(flags if isinstance(flags, str | int) else member(MemFlags, flags, "flags"))
+    return _checked(flags if isinstance(flags, (str, int)) else member(MemFlags, flags, "flags"))

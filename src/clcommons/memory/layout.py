@@ -144,7 +144,7 @@ def dense_layout(shape: Any, dtype: Any) -> Layout:
     if known := _dense_layouts.get(key):
         return known[0]
     layout = _checked_layout(shape, dtype)
-    if dtype is None or isinstance(dtype, type | str | np.dtype):
+    if dtype is None or isinstance(dtype, (type, str, np.dtype)):
         if len(_dense_layouts) >= _MAX_LAYOUTS:
             _dense_layouts.clear()
         _dense_layouts[key] = layout, dtype  # kept, so that no other object gets its identity

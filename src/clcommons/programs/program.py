@@ -83,7 +83,7 @@ class BuildInfo(Snapshot):
 def _parts_of(source: str | Iterable[str]) -> list[Part]:
     if isinstance(source, str):
         return [text_part("<source>", source)]
-    if isinstance(source, bytes | os.PathLike) or not isinstance(source, Iterable):
+    if isinstance(source, (bytes, os.PathLike)) or not isinstance(source, Iterable):
         raise TypeError(
             f"source must be text or a list of texts, not {type(source).__name__}; see "
             "Program.from_file, from_binaries and from_il"
@@ -234,7 +234,7 @@ class Program(ContextObject[ProgramState]):
             BuildError: It does not compile. The message shows the file and the line.
             OSError: A file cannot be read.
         """
-        paths = [path] if isinstance(path, str | os.PathLike) else path
+        paths = [path] if isinstance(path, (str, os.PathLike)) else path
         recipe = sources.recipe(map(sources.file_part, paths), defines, include_dirs)
         return cls._blank()._cook(recipe, options, build, context)
 
@@ -296,7 +296,7 @@ class Program(ContextObject[ProgramState]):
         """
         context = chosen_context(context)
         devices = list(state_of(context).devices)
-        given = [binaries] * len(devices) if isinstance(binaries, bytes | bytearray) else binaries
+        given = [binaries] * len(devices) if isinstance(binaries, (bytes, bytearray)) else binaries
         blobs = [bytes(memoryview(binary)) for binary in given]
         if len(blobs) != len(devices) or not all(blobs):
             raise ValueError(

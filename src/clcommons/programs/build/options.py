@@ -92,11 +92,11 @@ def _c_text(value: object) -> str:
         return ""
     if isinstance(value, str):
         return value
-    if isinstance(value, int | np.integer | np.bool_):
+    if isinstance(value, (int, np.integer, np.bool_)):
         return _integer_text(value)
-    if isinstance(value, float | np.floating):
+    if isinstance(value, (float, np.floating)):
         if math.isfinite(value):
-            return f"{float(value)!r}{'f' * isinstance(value, np.float16 | np.float32)}"
+            return f"{float(value)!r}{'f' * isinstance(value, (np.float16, np.float32))}"
         text = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "(-INFINITY)"
         return f"((double){text})" if isinstance(value, np.float64) else text
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):

@@ -59,7 +59,7 @@ class Recipe(NamedTuple):
 def recipe(
     parts: Iterable[Part], defines: Mapping[str, object] | None, include_dirs: Path | Iterable[Path]
 ) -> Recipe:
-    given = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs
+    given = [include_dirs] if isinstance(include_dirs, (str, os.PathLike)) else include_dirs
     folders = tuple(map(os.path.realpath, given))
     for folder in folders:
         if not os.path.isdir(folder):

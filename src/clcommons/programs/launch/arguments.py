@@ -155,7 +155,7 @@ class ValueRule(Rule):
         element = self.element
         if self._scalar is not None and type(value) in (int, float):
             return item_bytes(value, self._scalar, self.what)
-        is_numpy = isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject
+        is_numpy = isinstance(value, (np.ndarray, np.generic)) and not value.dtype.hasobject
         if is_numpy and self._is_as_it_stands(value):
             if type(value) is np.ndarray or type(value).__module__ == "numpy":
                 self.dtypes[type(value)] = value.dtype
@@ -176,7 +176,7 @@ class ValueRule(Rule):
 
     def plainer(self, value: Any) -> object:
         kind, lanes = type(value), self.element.lanes if self.element.name else 0
-        if lanes == 1 and issubclass(kind, enum.IntEnum | enum.IntFlag):
+        if lanes == 1 and issubclass(kind, (enum.IntEnum, enum.IntFlag)):
             return int(value)
         if lanes == 2 and kind is complex:
             return value.real, value.imag
@@ -196,11 +196,11 @@ class ValueRule(Rule):
 
     def _convert(self, value: Any) -> bytes:
         name, lanes = self.element.name, self.element.lanes
-        if isinstance(value, complex | np.complexfloating) and lanes == 2:
+        if isinstance(value, (complex, np.complexfloating)) and lanes == 2:
             value = (value.real, value.imag)
-        if value is None or isinstance(value, Handle | Local | str):
+        if value is None or isinstance(value, (Handle, Local, str)):
             raise self.refusal(value, "a number" if lanes == 1 else f"{lanes} numbers")
-        if lanes > 1 and isinstance(value, int | float | np.number):
+        if lanes > 1 and isinstance(value, (int, float, np.number)):
             raise self.refusal(value, f"{lanes} numbers")
         return item_bytes(value, dtypes.built_in(name), self.what)
 
@@ -306,7 +306,7 @@ class PointerRule(MemoryRule):
                 return value
             if value is None:
                 raise self.refusal(value, self.wanted, "; cl.raw.ffi.NULL is a null pointer")
-            is_host = isinstance(value, np.ndarray | list)
+            is_host = isinstance(value, (np.ndarray, list))
             raise self.refusal(value, self.wanted, "; cl.wrap(data) makes one" if is_host else "")
         storage, layout = state_of(value), layout_of(value)
         if not layout.is_untyped and layout.dtype not in self._holds:

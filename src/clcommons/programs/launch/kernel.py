@@ -187,7 +187,7 @@ class KernelBase(ContextObject[KernelState]):
         state = self._checker()
         state.check(_stand_ins(state.rules or (), args)[0])
         return BoundKernel(
-            self, tuple(a.copy() if isinstance(a, np.ndarray | np.void | list) else a for a in args)
+            self, tuple(a.copy() if isinstance(a, (np.ndarray, np.void, list)) else a for a in args)
         )
 
     def use_svm(self, *blocks: SVM) -> None:
