@@ -84,6 +84,18 @@ def test_raw_calls_work_on_extracted_handles(queue):
         assert list(out) == [4, 5]
 
 
+def test_no_union_is_built_to_test_a_type():
+    """From Python 3.14 on that takes microseconds, as much as a whole command."""
+    classes = [
+        (path.name, node.args[1])
+        for path in (ROOT / "src").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "isinstance"
+    ]
+    assert classes
+    assert [name for name, given in classes if isinstance(given, ast.BinOp)] == []
+
+
 def test_no_modules_import_each_other():
     """Imports inside functions and under `TYPE_CHECKING` count too."""
     files = {

@@ -88,10 +88,13 @@ def test_views_behave_as_numpy_s(kind, data, shape, dtype):
             key = data.draw(keys_for(part.shape))
             view, part = view[key], part[key]
         assert np.array_equal(view.read(), part)
+        assert np.array_equal(view.enqueue_read().result(), part)
         news = numbered(part.shape, dtype, 70)
-        verb = data.draw(st.sampled_from(["write", "fill", "copy", "map"]))
+        verb = data.draw(st.sampled_from(["write", "enqueue_write", "fill", "copy", "map"]))
         if verb == "write":
             view.write(news)
+        elif verb == "enqueue_write":  # on a CPU, only the twins leave a slice to the driver
+            view.enqueue_write(news).wait()
         elif verb == "fill":
             news = numbered((), dtype, 99)
             view.fill(news)
@@ -128,6 +131,17 @@ def test_copies_within_a_buffer_may_overlap(kind, target, source):
         x[target].enqueue_copy_from(x[source]).wait()
         model[target] = model[source].copy()
         assert np.array_equal(x.read(), model)
+
+
+def test_a_strided_transfer_keeps_the_padding_of_records(kind):
+    padded = np.dtype([("a", "u1"), ("b", "u4")], align=True)
+    model, news = numbered((4, 24), "u1"), numbered((4, 8), "u1", 100)
+    with kind((4, 3), padded) as x:
+        x.write(model.view(padded))
+        x[:, 1].write(news.view(padded))
+        model[:, 8:16] = news
+        assert x.read().tobytes() == model.tobytes()
+        assert x[:, 1:].read().view("u1").tolist() == model[:, 8:].tolist()
 
 
 def test_fills_of_any_item_at_any_offset():

@@ -64,6 +64,24 @@ def test_staging_pins_memory_as_it_is_earned_and_up_to_a_bound(kernels, monkeypa
     assert blocks == [2, 3, 4, 5, 5, 5]
 
 
+@pytest.mark.parametrize("count", [1, 2, 7])
+@pytest.mark.parametrize("extra", [-1, 0, 1, 4096])
+def test_threads_that_share_a_transfer_move_each_piece(kernels, monkeypatch, count, extra):
+    require_concurrency()
+    monkeypatch.setattr(threads, "threads_for", lambda nbytes: count)
+    monkeypatch.setattr(threads, "MAX_SHARE", 3 << 16)  # so that each thread comes back for more
+    monkeypatch.setattr(staging, "HALF", 1 << 16)
+    monkeypatch.setattr(staging, "BYTES_PER_BLOCK", 1)
+    data = np.random.default_rng(0).integers(1, 256, (4 << 20) + extra, np.uint8)
+    out = np.zeros(data.size + 2, np.uint8)
+    with cl.Buffer(out.size) as x:
+        x.fill(0)
+        x[1:-1].write(data)
+        assert np.array_equal(x.read(), np.pad(data, 1))
+        x[1:-1].read(out[1:-1])
+        assert np.array_equal(out, np.pad(data, 1))
+
+
 def test_a_failed_wait_leaves_no_command_in_the_pinned_memory(kernels, monkeypatch):
     signature, table = ffi.typeof(lib.clWaitForEvents), lib.clc_table
     wait = ffi.cast(signature, table.clWaitForEvents)

@@ -3,8 +3,10 @@
 The collector is off and the traceback is kept, so only the library's own clean-up counts.
 """
 
+import _thread
 import gc
 import itertools
+import time
 import traceback
 import warnings
 
@@ -14,6 +16,7 @@ from support import KERNELS, eventually, has, ints, settle
 
 import clcommons as cl
 from clcommons.memory.transfer import routes
+from clcommons.objects import workers
 from clcommons.raw import lib
 
 
@@ -160,3 +163,27 @@ def test_every_call_may_fail(layer, shared_context, monkeypatch, job, status):
         errors.clear()
         gc.collect()
         assert eventually(lambda: len(state.bounce_buffers) >= len(spare), 2)
+
+
+@pytest.mark.parametrize("has_started", [False, True])
+def test_a_worker_has_one_thread_after_ctrl_c_at_its_start(monkeypatch, has_started):
+    start, threads = _thread.start_new_thread, []
+
+    def interrupted(function, arguments):
+        if has_started:
+            start(function, arguments)
+        raise KeyboardInterrupt
+
+    def task():
+        time.sleep(0.01)
+        threads.append(_thread.get_ident())
+
+    worker, before = workers.Worker(), workers.starting.copy()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(_thread, "start_new_thread", interrupted)
+        worker.post(task)
+    for _ in range(3):
+        worker.post(task)
+    assert eventually(lambda: len(threads) == 4, 5)
+    assert len(set(threads)) == 1
+    workers.starting.intersection_update(before)  # or exit would wait for a thread that never began

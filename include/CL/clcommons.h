@@ -49,10 +49,9 @@ extern void clc_restore_sigint(void);
 extern cl_int clc_spin(uintptr_t event, double seconds);
 extern cl_int clc_sleep(uintptr_t event, int first_time, double seconds);
 
-/* copy.c: one thread's part of a transfer. The link moves half of `pinned` while it copies half. */
-extern cl_int clc_staged_write(cl_command_queue queue, cl_mem memory, size_t offset, size_t size,
-                               char *host, char *pinned, size_t half);
-extern cl_int clc_staged_read(cl_command_queue queue, cl_mem memory, size_t offset, size_t size,
-                              char *host, char *pinned, size_t half);
+/* copy.c: moves up to `most` pieces of a transfer, from `*next` on, which its threads share. The link
+ * moves one half of `pinned` while this thread copies the other. */
+extern cl_int clc_stage(cl_command_queue queue, cl_mem memory, size_t offset, size_t size, char *host,
+                        int to_device, size_t *next, char *pinned, size_t half, int most);
 
 #endif

@@ -105,11 +105,12 @@ class ContextState(Resource):
                 f"{self.platform.version.strip()}"
             )
 
-    def image_formats(self, access: int, kind: MemObjectType) -> list[ImageFormat]:
+    def image_formats(self, access: int, kind: MemObjectType) -> tuple[ImageFormat, ...]:
         """Kept, because listing them takes many times as long as making an image."""
         if (key := (ImageFormat, access, kind)) not in self.cache:
-            self.cache[key] = supported_formats(self.handle, access, kind)
-        return list(self.cache[key])
+            self.cache[key] = tuple(supported_formats(self.handle, access, kind))
+        formats: tuple[ImageFormat, ...] = self.cache[key]
+        return formats
 
     def keep[T](self, key: object, make: Callable[[], T]) -> T:
         """The resource that lasts as long as the context under `key`, made at the first call."""

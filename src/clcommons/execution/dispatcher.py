@@ -1,6 +1,5 @@
 """The one thread that hears from drivers. It runs no user's code and waits for no device."""
 
-import _thread
 import itertools
 import math
 import time
@@ -24,7 +23,6 @@ watches: dict[int, Callable[[], object]] = {}
 """What to call when a token comes from a driver, and from time to time until it is removed."""
 
 tokens = itertools.count(_WAKE_UP + 1)
-_unstarted = _thread.allocate_lock()
 _hurried_since = -math.inf
 
 
@@ -44,7 +42,7 @@ def watch(token: int, examine: Callable[[], object], is_urgent: bool) -> None:
         _hurried_since = time.monotonic()
     if is_urgent or len(watches) == 1:
         lib.clc_notify(_WAKE_UP)
-    _start()
+    _thread.start()
 
 
 def keep_until_destroyed(memory: CData, host: object) -> None:
@@ -54,12 +52,7 @@ def keep_until_destroyed(memory: CData, host: object) -> None:
     if status := lib.clc_notify_on_destruction(memory, token):
         del IN_USE[token]
         check(status, "clSetMemObjectDestructorCallback")
-    _start()
-
-
-def _start() -> None:
-    if _unstarted.acquire(False):
-        workers.start_thread(_serve)
+    _thread.start()
 
 
 def _serve() -> None:
@@ -79,3 +72,6 @@ def _serve() -> None:
 def _examine(token: int) -> None:
     if examine := watches.get(token):
         workers.run_or_report(examine)
+
+
+_thread = workers.LazyThread(_serve)

@@ -185,7 +185,7 @@ class Context(Handle[ContextState]):
         with self._resource.lock:
             context = self._live()
             has_images = all(device.image_support for device in context.devices.values())
-            return context.image_formats(access, kind) if has_images else []
+            return list(context.image_formats(access, kind)) if has_images else []
 
     def release(self) -> None:
         """Give this wrapper's reference back, and with the last one the pool's idle memory."""
@@ -381,7 +381,7 @@ class Queue(ContextObject[QueueState]):
         events = event_list(wait_for)
         self._live().context.submit_expressions(self._resource)
         mode |= 0 if events else FOLLOWS
-        return cast(Event[None], submit(kind, None, (), (), self._live(), events, mode))
+        return cast("Event[None]", submit(kind, None, (), (), self._live(), events, mode))
 
     def with_properties(self, **options: Any) -> Self:
         """Finish this queue, and make another like it.

@@ -3,8 +3,8 @@
 from typing import Protocol
 
 from clcommons.execution.commands import Step
-from clcommons.memory.layout import Layout
-from clcommons.memory.rectangles import rectangles
+from clcommons.memory.layout import Layout, derived
+from clcommons.memory.rectangles import parts
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData, CFunction, address_of
 
@@ -23,17 +23,13 @@ def transfer(
 ) -> list[Step]:
     """Between `layout` and packed host memory."""
     run = lib.clEnqueueWriteBuffer if to_device else lib.clEnqueueReadBuffer
-    if layout.contiguous:
-        return [(run, (memory.handle, blocking, layout.offset, layout.nbytes, host))]
     rect = lib.clEnqueueWriteBufferRect if to_device else lib.clEnqueueReadBufferRect
+    cut = parts(layout, derived(Layout.dense, layout), (memory.capacity, layout.nbytes))
     return [
-        (rect, (memory.handle, blocking, *part.arguments(), host))
-        if part.axes
-        else (
-            run,
-            (memory.handle, blocking, part.offsets[0], part.width, _after(host, part.offsets[1])),
-        )
-        for part in rectangles(layout, layout.dense(), (memory.capacity, layout.nbytes))
+        (rect, (memory.handle, blocking, *part, host))
+        if is_rectangle
+        else (run, (memory.handle, blocking, part[0], part[2], _after(host, part[1])))
+        for is_rectangle, part in cut
     ]
 
 
@@ -45,19 +41,9 @@ def _after(host: CData, offset: int) -> CData:
 def copy(source: Block, origin: Layout, target: Block, destination: Layout) -> list[Step]:
     """Between layouts that do not overlap, and have one shape unless one is contiguous."""
     ends = source.handle, target.handle
-    if origin.contiguous and destination.contiguous:
-        return [
-            (lib.clEnqueueCopyBuffer, (*ends, origin.offset, destination.offset, origin.nbytes))
-        ]
-    if origin.contiguous:
-        origin = Layout(destination.shape, destination.dtype, origin.offset)
-    elif destination.contiguous:
-        destination = Layout(origin.shape, origin.dtype, destination.offset)
     return [
-        (lib.clEnqueueCopyBufferRect, (*ends, *part.arguments()))
-        if part.axes
-        else (lib.clEnqueueCopyBuffer, (*ends, *part.offsets, part.width))
-        for part in rectangles(origin, destination, (source.capacity, target.capacity))
+        (lib.clEnqueueCopyBufferRect if is_rectangle else lib.clEnqueueCopyBuffer, (*ends, *part))
+        for is_rectangle, part in parts(origin, destination, (source.capacity, target.capacity))
     ]
 
 

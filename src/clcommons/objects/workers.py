@@ -10,17 +10,31 @@ starting: set[object] = set()
 """An item for each thread that has been started, and has not yet begun to run Python code."""
 
 
-def start_thread(function: Callable[[], object]) -> None:
-    def run() -> None:
-        starting.remove(run)
-        function()
+class LazyThread:
+    """Runs `function` on one thread, from the first `start` on."""
 
-    starting.add(run)
-    try:
-        # Finalisers start threads, and `threading` takes locks that the interrupted code may hold.
-        _thread.start_new_thread(run, ())
-    except RuntimeError:  # the interpreter is shutting down
-        starting.remove(run)
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._function = function
+        self._is_started = False
+        # Ctrl-C can come between a start and the note of it, so the threads settle which one runs.
+        self._only_one = _thread.allocate_lock()
+
+    def start(self) -> None:
+        if self._is_started:
+            return
+        starting.add(token := object())
+        try:
+            # Finalisers start threads, and `threading` takes locks that interrupted code may hold.
+            _thread.start_new_thread(self._run, (token,))
+        except RuntimeError:  # the interpreter is shutting down, or the system has no thread left
+            starting.remove(token)
+        else:
+            self._is_started = True
+
+    def _run(self, token: object) -> None:
+        starting.remove(token)
+        if self._only_one.acquire(False):
+            self._function()
 
 
 def warn(error: Exception) -> None:
@@ -48,14 +62,13 @@ class Worker:
 
     def __init__(self) -> None:
         self._tasks: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self._unstarted = _thread.allocate_lock()
+        self._thread = LazyThread(self._serve)
         self.unfinished: list[None] = []  # a counter that needs no lock
 
     def post(self, task: Callable[[], object]) -> None:
         self.unfinished.append(None)
         self._tasks.put(task)
-        if self._unstarted.acquire(False):
-            start_thread(self._serve)
+        self._thread.start()
 
     def drain(self) -> None:
         """Wait for the tasks that have been posted so far."""

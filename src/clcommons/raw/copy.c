@@ -1,5 +1,6 @@
 /* Transfers of ordinary memory through pinned memory. */
 #include <CL/clcommons.h>
+#include <CL/clcommons_threads.h>
 #include <string.h>
 
 static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
@@ -35,36 +36,35 @@ static cl_int settle(cl_event *event, cl_int status) {
     return status ? status : waited ? waited : released;
 }
 
-cl_int clc_staged_write(cl_command_queue queue, cl_mem memory, size_t offset, size_t size,
-                        char *host, char *pinned, size_t half) {
-    cl_event events[2] = {NULL, NULL};
-    cl_int status = CL_SUCCESS;
-    for (size_t done = 0, side = 0; done < size && !status; done += half, side ^= 1) {
-        size_t length = smaller(half, size - done);
-        if ((status = settle(&events[side], status))) break;
-        stream(pinned + side * half, host + done, length);
-        status = clEnqueueWriteBuffer(queue, memory, CL_FALSE, offset + done, length,
-                                      pinned + side * half, 0, NULL, &events[side]);
-        if (!status) status = clFlush(queue);
-    }
-    return settle(&events[1], settle(&events[0], status));
+/* Where the next piece starts. Threads take one piece at a time, so a slow one delays no others. */
+static size_t take(size_t *next, size_t half) {
+    static monitor turn = MONITOR_INIT;
+    monitor_enter(&turn);
+    size_t start = (*next += half) - half;
+    monitor_leave(&turn);
+    return start;
 }
 
-cl_int clc_staged_read(cl_command_queue queue, cl_mem memory, size_t offset, size_t size,
-                       char *host, char *pinned, size_t half) {
+cl_int clc_stage(cl_command_queue queue, cl_mem memory, size_t offset, size_t size, char *host,
+                 int to_device, size_t *next, char *pinned, size_t half, int most) {
     cl_event events[2] = {NULL, NULL};
+    size_t starts[2] = {size, size};
     cl_int status = CL_SUCCESS;
-    for (size_t asked = 0, side = 0; asked < size + half && !status; asked += half, side ^= 1) {
-        if (asked < size) {
-            status = clEnqueueReadBuffer(queue, memory, CL_FALSE, offset + asked,
-                                         smaller(half, size - asked), pinned + side * half, 0,
-                                         NULL, &events[side]);
-            if (!status) status = clFlush(queue);
+    for (int side = 0; !status && (most > 0 || events[0] || events[1]); side ^= 1) {
+        char *here = pinned + side * half;
+        size_t start = starts[side];
+        if ((status = settle(&events[side], status))) break;
+        if (!to_device && start < size) stream(host + start, here, smaller(half, size - start));
+        if ((start = starts[side] = most-- > 0 ? take(next, half) : size) >= size) {
+            most = 0;
+            continue;
         }
-        if (asked && !(status = settle(&events[!side], status))) {
-            size_t arrived = asked - half;
-            stream(host + arrived, pinned + !side * half, smaller(half, size - arrived));
-        }
+        size_t at = offset + start, length = smaller(half, size - start);
+        if (to_device) stream(here, host + start, length);
+        status = to_device
+                     ? clEnqueueWriteBuffer(queue, memory, 0, at, length, here, 0, NULL, &events[side])
+                     : clEnqueueReadBuffer(queue, memory, 0, at, length, here, 0, NULL, &events[side]);
+        if (!status) status = clFlush(queue);
     }
     return settle(&events[1], settle(&events[0], status));
 }

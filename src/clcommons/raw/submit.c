@@ -115,7 +115,7 @@ static int make_wait_list(const struct command *c, cl_event *events, cl_uint *n)
     *n = list_events(FIELD(queue, QueueState, fence), events, *n);
     if (!(c->mode & CLC_FOLLOWS)) return 0;
     *n = list_events(unfenced, events, *n);
-    /* Whoever else has the queue's handle enqueues commands that these lists lack. */
+    /* These lists lack some commands if the second is full, or someone else has the queue's handle. */
     return (FIELD(queue, Resource, exported) == Py_True || PyList_Size(unfenced) == MAX_UNFENCED) &&
            FAILS(clEnqueueBarrierWithWaitList, ADDRESS(queue), 0, NULL, NULL);
 }

@@ -3,6 +3,8 @@
 import weakref
 from typing import Any
 
+import numpy as np
+
 from clcommons.conversion import Array
 from clcommons.enums import CommandType
 from clcommons.execution.context_state import ContextState
@@ -68,6 +70,8 @@ class Transfer:
                 self._by_threads(mode)
             elif self.submit(self.kind, self.host, mode | IN_PLACE | IF_IDLE) is NotImplemented:
                 self.by_driver(mode)
+        elif is_ours and storage.is_coherent and nbytes <= ONE_THREAD_LIMIT:
+            self._by_numpy(mode)
         elif is_ours and is_small_read and storage.context.quirks.is_discrete:
             self._by_bounce_buffer(mode)
         elif not (self.may_block() or is_quicker_if_blocking):
@@ -101,6 +105,18 @@ class Transfer:
             pointer, blocks = ffi.from_buffer(what), bool(mode & BLOCKS)
             what = self.storage.transfer_steps(self.layout, pointer, self.to_device, blocks)
         return self.submit(self.kind, what, mode)
+
+    def _by_numpy(self, mode: int) -> None:
+        storage, layout = self.storage, self.layout
+        item = f"V{layout.dtype.itemsize}"  # NumPy would leave out a record's padding
+        self.wait_for_turn(mode)
+        with storage.lock:  # another thread may have begun a command since
+            if self.submit(CommandType.MARKER, None, mode & ~KEEPS | IF_IDLE) is None:
+                there = np.ndarray(layout.shape, item, storage.host, layout.offset, layout.strides)
+                here = np.ndarray(layout.shape, item, self.host)
+                np.copyto(*((there, here) if self.to_device else (here, there)))
+                return
+        self.by_driver(mode)
 
     def _by_threads(self, mode: int) -> None:
         with held(self.memory) as storage:

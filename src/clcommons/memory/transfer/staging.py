@@ -16,8 +16,7 @@ from clcommons.objects.resource import each
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData
 
-HALF = 3 * threads.MIB  # of a block: more and less are both slower
-_QUEUES = 2  # enough to keep the link busy
+HALF = 2 * threads.MIB  # of a block: with less, the commands cost more than the link
 # Pinning is slow, so a context gets a further block and thread for each such amount that it moves.
 BYTES_PER_BLOCK = 16 * HALF
 
@@ -39,22 +38,25 @@ def _attempt(queue: QueueState, memory: CData, offset: int, host: Array, to_devi
     context, nbytes, pointer = queue.context, host.nbytes, ffi.from_buffer(host)
     context.staged_bytes += nbytes
     count = min(threads.threads_for(nbytes), 1 + context.staged_bytes // BYTES_PER_BLOCK)
-    half = min(HALF, max(threads.share_of(nbytes, count) // 2, 1 << 18))
-    move = lib.clc_staged_write if to_device else lib.clc_staged_read
+    half = min(HALF, threads.share_of(nbytes, 2 * count))
+    next_piece = ffi.new("size_t *")
+    failures: list[int] = []
+    what = memory, offset, nbytes, pointer, to_device, next_piece
 
-    def mover(side: CData, block: PinnedBlock, start: int, size: int) -> int:
-        return int(move(side, memory, offset + start, size, pointer + start, block.pointer, half))
+    def mover(block: PinnedBlock) -> bool:
+        if status := lib.clc_stage(side, *what, block.pointer, half, threads.MAX_SHARE // half):
+            failures.append(status)
+        return not failures and next_piece[0] < nbytes
 
     blocks: list[PinnedBlock] = []
-    movers: list[threads.Mover] = []
     try:
         with context.lock:
-            for number in range(count):
-                side = own_queue(context, ("staging", number % _QUEUES), queue.device).handle
+            side = own_queue(context, "staging", queue.device).handle
+            for _ in range(count):
                 blocks.append(pinned_block(context, 2 * HALF))
                 blocks[-1].hold()
-                movers.append(functools.partial(mover, side, blocks[-1]))
-        return threads.move(nbytes, movers)
+        threads.move([functools.partial(mover, block) for block in blocks])
+        return failures[0] if failures else 0
     finally:
         with context.lock:
             each(PinnedBlock.drop, blocks)

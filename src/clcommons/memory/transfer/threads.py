@@ -12,43 +12,40 @@ from clcommons.conversion import Array
 from clcommons.objects.workers import Worker
 
 MIB = 1 << 20
-MAX_THREADS = 16
-MIN_SHARE = MIB  # what is worth waking a thread for, up to half of them
+MAX_THREADS = 12  # they use all of the memory's bandwidth, and more only hinder the driver
+_FEW_THREADS = 8
+MIN_SHARE = MIB  # what is worth waking one of those few for
 MAX_SHARE = 16 * MIB  # between looks for Ctrl-C
 
-type Mover = Callable[[int, int], int | None]
-"""Moves the bytes at an offset and of a size, without the GIL. It may return an error's code."""
+type Mover = Callable[[], bool]
+"""Moves a share of the bytes that are left, without the GIL, and tells whether to go on."""
 
 _helpers = [Worker() for _ in range(MAX_THREADS - 1)]
 
 
 def threads_for(nbytes: int) -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    wanted = max(min(nbytes // MIN_SHARE, MAX_THREADS // 2), nbytes // (8 * MIN_SHARE), 1)
+    wanted = max(min(nbytes // MIN_SHARE, _FEW_THREADS), nbytes // (_FEW_THREADS * MIN_SHARE), 1)
     return min(wanted, MAX_THREADS, cpus or 1)
 
 
-def share_of(nbytes: int, threads: int) -> int:
-    return min(-(-nbytes // (threads * 4096)) * 4096, MAX_SHARE)
+def share_of(nbytes: int, parts: int) -> int:
+    return min(-(-nbytes // (parts * 4096)) * 4096, MAX_SHARE)
 
 
-def move(nbytes: int, movers: Sequence[Mover]) -> int:
-    """Give each mover a thread, and shares until none is left or one fails. Return its code.
+def move(movers: Sequence[Mover]) -> None:
+    """Give each mover a thread, and call it until it is done or the caller's own is.
 
     A helper may come late or, at exit, never. So only those at work are waited for.
     """
-    share = share_of(nbytes, len(movers))
-    starts = collections.deque(range(0, nbytes, share))
     unused = collections.deque(movers)  # emptied at the end, so that a late helper holds no array
     at_work = [_thread.allocate_lock() for _ in movers[1:]]
-    failures: list[int] = []
+    has_ended = False
 
     def work() -> None:
         for mover in _taken_from(unused):
-            for start in _taken_from(starts):
-                if status := mover(start, min(share, nbytes - start)):
-                    failures.append(status)
-                    starts.clear()
+            while not has_ended and mover():
+                pass
 
     def help_out(lock: _thread.LockType) -> None:
         with lock:
@@ -59,20 +56,24 @@ def move(nbytes: int, movers: Sequence[Mover]) -> int:
             helper.post(functools.partial(help_out, lock))
         work()
     finally:
-        starts.clear()
+        has_ended = True
         unused.clear()
         _join(at_work)
-    return failures[0] if failures else 0
 
 
 def copy(target: Array, source: Array) -> None:
     """Copy the bytes of one packed array to another, which does not overlap it."""
     target, source = np.frombuffer(target, np.uint8), np.frombuffer(source, np.uint8)
+    count = threads_for(source.size)
+    share = share_of(source.size, count)
+    starts = collections.deque(range(0, source.size, share))
 
-    def mover(start: int, size: int) -> None:
-        np.copyto(target[start : start + size], source[start : start + size])
+    def mover() -> bool:
+        start = next(_taken_from(starts), source.size)
+        np.copyto(target[start : start + share], source[start : start + share])
+        return bool(starts)
 
-    move(source.size, [mover] * threads_for(source.size))
+    move([mover] * count)
 
 
 def _taken_from[T](items: collections.deque[T]) -> Iterator[T]:

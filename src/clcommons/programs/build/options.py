@@ -106,7 +106,7 @@ def _c_text(value: object) -> str:
 
 def define_texts(defines: Mapping[str, object] | None) -> dict[str, str]:
     """Each macro's replacement as C text that cannot reach past its own line."""
-    if not isinstance(defines, Mapping | None):
+    if defines is not None and not isinstance(defines, Mapping):
         raise TypeError(f"defines must be a dict, not {type(defines).__name__}")
     texts = {name: _c_text(value) for name, value in (defines or {}).items()}
     for name, text in texts.items():
