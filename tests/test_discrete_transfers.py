@@ -69,10 +69,9 @@ def test_staging_pins_memory_as_it_is_earned_and_up_to_a_bound(kernels, monkeypa
 def test_threads_that_share_a_transfer_move_each_piece(kernels, monkeypatch, count, extra):
     require_concurrency()
     monkeypatch.setattr(threads, "threads_for", lambda nbytes: count)
-    monkeypatch.setattr(threads, "MAX_SHARE", 3 << 16)  # so that each thread comes back for more
-    monkeypatch.setattr(staging, "HALF", 1 << 16)
+    monkeypatch.setattr(staging, "HALF", 1 << 15)  # so that each thread comes back for more
     monkeypatch.setattr(staging, "BYTES_PER_BLOCK", 1)
-    data = np.random.default_rng(0).integers(1, 256, (4 << 20) + extra, np.uint8)
+    data = np.random.default_rng(0).integers(1, 256, (5 << 20) + extra, np.uint8)
     out = np.zeros(data.size + 2, np.uint8)
     with cl.Buffer(out.size) as x:
         x.fill(0)

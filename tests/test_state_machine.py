@@ -192,7 +192,7 @@ def test_random_programs(layer, device, monkeypatch, routes):
         monkeypatch.setattr(mapping, "_PIN_ABOVE", row)
         monkeypatch.setattr(transfer, "NON_BLOCKING_LIMIT", row)
         monkeypatch.setattr(transfer, "BOUNCE_LIMIT", row)
-        monkeypatch.setattr(transfer, "STAGING_FROM", (3 * row, 3 * row))
+        monkeypatch.setattr(transfer, "STAGING_FROM", 3 * row)
     settle()
     before = layer.balance()
     with cl.with_default(), cl.Program(KERNELS) as program:

@@ -10,7 +10,7 @@ static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
 
 /* Stores past the caches. memcpy does that only for far more than one piece of a transfer. */
 static void stream(char *target, const char *source, size_t size) {
-    enum { LINE = 64, AHEAD = 1024 };
+    enum { LINE = 64, AHEAD = 8192 };
     size_t done = smaller((LINE - (uintptr_t)target % LINE) % LINE, size);
     memcpy(target, source, done);
     for (; done + AHEAD < size; done += LINE) {

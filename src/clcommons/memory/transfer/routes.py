@@ -20,7 +20,7 @@ from clcommons.raw import ffi, lib
 NON_BLOCKING_LIMIT: int = lib.CLC_NON_BLOCKING_LIMIT
 ONE_THREAD_LIMIT = 16 << 20  # such a copy is made under the lock, and cannot be interrupted
 BOUNCE_LIMIT = 1 << 20
-STAGING_FROM = (2 << 20, 3 << 20)  # of a read and of a write
+STAGING_FROM = 4 << 20
 _MAX_BOUNCE_BUFFERS = 16
 
 _KINDS = {
@@ -76,7 +76,7 @@ class Transfer:
             self._by_bounce_buffer(mode)
         elif not (self.may_block() or is_quicker_if_blocking):
             self.by_driver(mode)
-        elif is_ours and self.form == "contiguous" and nbytes >= STAGING_FROM[self.to_device]:
+        elif is_ours and self.form == "contiguous" and nbytes >= STAGING_FROM:
             self._by_staging(mode)
         else:
             self.wait_for_turn(mode)

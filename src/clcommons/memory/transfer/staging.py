@@ -17,6 +17,7 @@ from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData
 
 HALF = 2 * threads.MIB  # of a block: with less, the commands cost more than the link
+_PIECES_PER_CALL = 16  # between looks for Ctrl-C
 # Pinning is slow, so a context gets a further block and thread for each such amount that it moves.
 BYTES_PER_BLOCK = 16 * HALF
 
@@ -44,7 +45,7 @@ def _attempt(queue: QueueState, memory: CData, offset: int, host: Array, to_devi
     what = memory, offset, nbytes, pointer, to_device, next_piece
 
     def mover(block: PinnedBlock) -> bool:
-        if status := lib.clc_stage(side, *what, block.pointer, half, threads.MAX_SHARE // half):
+        if status := lib.clc_stage(side, *what, block.pointer, half, _PIECES_PER_CALL):
             failures.append(status)
         return not failures and next_piece[0] < nbytes
 

@@ -3,6 +3,7 @@
 import _thread
 import collections
 import functools
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 
@@ -12,9 +13,7 @@ from clcommons.conversion import Array
 from clcommons.objects.workers import Worker
 
 MIB = 1 << 20
-MAX_THREADS = 12  # they use all of the memory's bandwidth, and more only hinder the driver
-_FEW_THREADS = 8
-MIN_SHARE = MIB  # what is worth waking one of those few for
+MAX_THREADS = 14  # they use all of the memory's bandwidth, and more only hinder the driver
 MAX_SHARE = 16 * MIB  # between looks for Ctrl-C
 
 type Mover = Callable[[], bool]
@@ -24,9 +23,9 @@ _helpers = [Worker() for _ in range(MAX_THREADS - 1)]
 
 
 def threads_for(nbytes: int) -> int:
+    """Threads start one after another and divide the work, so the best count grows as a root."""
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    wanted = max(min(nbytes // MIN_SHARE, _FEW_THREADS), nbytes // (_FEW_THREADS * MIN_SHARE), 1)
-    return min(wanted, MAX_THREADS, cpus or 1)
+    return min(math.isqrt(3 * nbytes // MIB) or 1, MAX_THREADS, cpus or 1)
 
 
 def share_of(nbytes: int, parts: int) -> int:
