@@ -1,5 +1,6 @@
 """A discrete GPU's transfers through pinned memory. Any device can stand in for one."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -79,6 +80,19 @@ def test_threads_that_share_a_transfer_move_each_piece(kernels, monkeypatch, cou
         assert np.array_equal(x.read(), np.pad(data, 1))
         x[1:-1].read(out[1:-1])
         assert np.array_equal(out, np.pad(data, 1))
+
+
+@pytest.mark.parametrize("is_discrete", [False, True])
+@pytest.mark.parametrize("key", [np.s_[:1], np.s_[:, :1], np.s_[:]])
+def test_a_failed_dependency_names_the_transfer_on_every_route(monkeypatch, is_discrete, key):
+    if is_discrete:
+        monkeypatch.setattr(quirks, "is_discrete", lambda device: True)
+    with cl.with_default(), cl.Buffer((20_000, 1000), "u1") as x, cl.UserEvent() as gate:
+        failing = threading.Timer(0.1, gate.fail)
+        failing.start()
+        with pytest.raises(cl.Error, match="the (read_buffer(_rect)? )?command failed"):
+            x[key].read(wait_for=gate)
+        failing.join()
 
 
 def test_a_failed_wait_leaves_no_command_in_the_pinned_memory(kernels, monkeypatch):

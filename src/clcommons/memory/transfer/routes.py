@@ -94,7 +94,8 @@ class Transfer:
 
     def wait_for_turn(self, mode: int) -> None:
         """Wait here, where Ctrl-C works, for all that the transfer must follow."""
-        self.submit(CommandType.MARKER, None, mode & ~KEEPS)
+        # An error should name the transfer, but a profile would then list it twice.
+        self.submit(CommandType.MARKER if observers else self.kind, None, mode & ~KEEPS)
         self.wait_for = ()
 
     def by_driver(self, mode: int, host: Any = None) -> Any:

@@ -16,7 +16,7 @@ from clcommons.objects.resource import each
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData
 
-HALF = 2 * threads.MIB  # of a block: with less, the commands cost more than the link
+HALF = 2 * threads.MIB  # of a block: smaller pieces spend too long in the driver's calls
 _PIECES_PER_CALL = 16  # between looks for Ctrl-C
 # Pinning is slow, so a context gets a further block and thread for each such amount that it moves.
 BYTES_PER_BLOCK = 16 * HALF
