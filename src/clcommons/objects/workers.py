@@ -66,8 +66,10 @@ class Worker:
         self.unfinished: list[None] = []  # a counter that needs no lock
 
     def post(self, task: Callable[[], object]) -> None:
-        self.unfinished.append(None)
-        self._tasks.put(task)
+        try:  # if Ctrl-C came between these two, exit would wait for the task for ever
+            self.unfinished.append(None)
+        finally:
+            self._tasks.put(task)
         self._thread.start()
 
     def drain(self) -> None:
