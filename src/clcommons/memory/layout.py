@@ -58,6 +58,9 @@ class Layout:
         """The same elements, packed from the start of a block."""
         if self.contiguous and not self.offset:
             return self
+        return derived(Layout._packed, self)
+
+    def _packed(self) -> "Layout":
         return Layout(self.shape, self.dtype, is_untyped=self.is_untyped)
 
     def overlaps(self, other: "Layout") -> bool:

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from clcommons.execution.commands import Step
-from clcommons.memory.layout import Layout, derived
+from clcommons.memory.layout import Layout
 from clcommons.memory.rectangles import parts
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import CData, CFunction, address_of
@@ -24,7 +24,7 @@ def transfer(
     """Between `layout` and packed host memory."""
     run = lib.clEnqueueWriteBuffer if to_device else lib.clEnqueueReadBuffer
     rect = lib.clEnqueueWriteBufferRect if to_device else lib.clEnqueueReadBufferRect
-    cut = parts(layout, derived(Layout.dense, layout), (memory.capacity, layout.nbytes))
+    cut = parts(layout, layout.dense(), (memory.capacity, layout.nbytes))
     return [
         (rect, (memory.handle, blocking, *part, host))
         if is_rectangle
