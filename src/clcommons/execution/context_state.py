@@ -14,6 +14,7 @@ from clcommons.devices.image_format import ImageFormat, supported_formats
 from clcommons.devices.quirks import combined_quirks
 from clcommons.enums import MemObjectType
 from clcommons.errors import OutOfMemoryError, ReleasedError, UnsupportedError
+from clcommons.execution.pending_releases import PendingReleases
 from clcommons.execution.pool import Pool
 from clcommons.objects import workers
 from clcommons.objects.handle import new_lender, state_of
@@ -66,6 +67,7 @@ class ContextState(Resource):
         self.pinned_pool = Pool(GIB // 2)
         self.released_limit = min(memory // 4, 8 * GIB if is_discrete else GIB // 2)
         self.released: set[Any] = set()  # blocks that have left the pool with work pending
+        self.pending_releases = PendingReleases(self.lock, self.queues_at_work)
         self.bytes_since_check = self.staged_bytes = 0
         self.bounce_buffers: list[Any] = []  # those that no read is using
         self.bounce_buffer_count = 0
@@ -142,12 +144,11 @@ class ContextState(Resource):
             queue.when_done(resource.drop)
 
     def give_back(self, function: CFunction, *arguments: object) -> None:
-        # NVIDIA's driver waits for the device in a release, and Ctrl-C cannot end that wait.
-        worker = workers.slow_releases
-        if self.quirks.is_discrete and (worker.unfinished or self.is_busy()):
-            worker.post(functools.partial(workers.run_or_warn, call, function, *arguments))
-        else:
-            call(function, *arguments)
+        with self.lock:
+            if self.quirks.is_discrete and (self.pending_releases.calls or self.is_busy()):
+                self.pending_releases.add(function, arguments)
+            else:
+                call(function, *arguments)
 
     def with_room[T](self, action: Callable[..., T], *arguments: object) -> T:
         """Call `action`, and once more after making room if memory has run out."""
@@ -160,11 +161,16 @@ class ContextState(Resource):
     def make_room(self) -> None:
         gc.collect()
         run_postponed(self.lock)
-        self.trim()
+        self._free_unused()
         for other in all_contexts():
             if other is not self:
-                exclusively(other.lock, other.trim, False)
-        workers.slow_releases.drain()
+                exclusively(other.lock, other._free_unused, False)
+
+    def _free_unused(self) -> None:
+        try:
+            self.trim()
+        finally:
+            self.pending_releases.run()
 
     def trim(self) -> None:
         each(Pool.trim, [self.pool, self.pinned_pool])
@@ -178,7 +184,7 @@ class ContextState(Resource):
             others = [kept for kept in self.kept_objects.values() if kept not in self.queues]
             self.kept_objects.clear()
             try:
-                self.trim()
+                self._free_unused()
             finally:
                 each(operator.methodcaller("destroy"), [self, *self.queues, *others])
 
@@ -237,6 +243,11 @@ class ContextResource(Resource):
 
     def give_back(self, function: CFunction, *arguments: object) -> None:
         self.context.give_back(function, *arguments)
+
+    def destroy(self) -> None:
+        super().destroy()
+        if (pending := self.context.pending_releases).calls:
+            pending.nbytes += getattr(self, "capacity", 0)
 
 
 core.register(ContextState=ContextState, ContextResource=ContextResource)

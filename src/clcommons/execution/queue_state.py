@@ -1,6 +1,7 @@
 """The state behind a queue, and the choice of a queue for a verb."""
 
 import functools
+import math
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, override
@@ -19,6 +20,7 @@ from clcommons.raw import core, lib
 from clcommons.raw.calls import NULL, CData, call, create
 
 _MAX_FOLLOWERS = 64
+_FOREIGN_WAIT_SECONDS = 1.0
 
 observers: list[Callable[..., object]] = []
 """The reports of the open `profile()` scopes. While there are any, every command is timed."""
@@ -131,13 +133,35 @@ class QueueState(ContextResource):
         try:
             mark = self.mark()
         except Error:
-            lib.clFinish(self.handle)  # the only way left to know
-            self.completed = self.submitted
+            self._finish_without_event()
             action()
             return
         dispatcher.IN_USE[mark] = keep
         mark.watch(action)
         mark.drop()
+
+    def drain(self, timeout: float | None = None) -> bool:
+        """Wait for the commands issued so far, with or without the lock. Tell if they ended."""
+        if timeout is None:  # whoever else has the handle may have put an unset user event here
+            timeout = _FOREIGN_WAIT_SECONDS if self.exported else math.inf
+        try:
+            with self.lock:
+                if not self.is_busy:
+                    return True
+                mark = self.mark()
+            mark.wait_and_drop(timeout)
+        except TimeoutError:
+            return False
+        except Error:  # a command's failure is raised where that command is waited for
+            with self.lock:
+                self._finish_without_event()
+        return True
+
+    def _finish_without_event(self) -> None:
+        """The only way left to know that the work has ended, when the driver refuses a marker."""
+        if self.is_busy:
+            lib.clFinish(self.handle)
+            self.completed = self.submitted
 
     def forget_order(self) -> None:
         """Release the events that order an out-of-order queue. All its commands have ended."""

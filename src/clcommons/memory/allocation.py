@@ -1,6 +1,5 @@
 """Getting a block of device memory from the driver, no faster than released memory comes back."""
 
-import contextlib
 import math
 import mmap
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from clcommons.conversion import Array
 from clcommons.enums import MemFlags
-from clcommons.errors import Error, OutOfMemoryError
+from clcommons.errors import OutOfMemoryError
 from clcommons.execution.context_state import ContextState
 from clcommons.execution.deferred import wait_for_host_steps
 from clcommons.memory.flags import ACCESS, WRITE_ONLY
@@ -19,7 +18,6 @@ from clcommons.raw.calls import NULL, CData, address_of, create
 
 _PAGE = 4096
 _CHECKS_PER_LIMIT = 8
-_FOREIGN_WAIT_SECONDS = 1.0
 
 
 def check_size(context: ContextState, nbytes: int) -> None:
@@ -93,16 +91,14 @@ def wait_for_released_memory(context: ContextState, nbytes: int) -> None:
         if context.host_steps:
             deferred = (waiting.command for queue in context.queues for waiting in queue.deferred)
             blocks |= {a.storage for c in deferred for a in c.accesses if not a.storage.owners}
-        if sum(max(block.capacity, _PAGE) for block in blocks) <= context.released_limit:
+        pending = context.pending_releases
+        unfreed = pending.nbytes + sum(max(block.capacity, _PAGE) for block in blocks)
+        if unfreed <= context.released_limit:
             return
     wait_for_host_steps(context, math.inf)
     with context.lock:
         queues = {queue for block in blocks for queue in block.hazards.busy_queues()}
-    for queue in queues:
-        with contextlib.suppress(Error, TimeoutError):  # a failure is raised by its own command
-            with context.lock:
-                if not queue.is_busy:
-                    continue
-                mark = queue.mark()
-            # Whoever else has the queue's handle may have put a user event of their own in it.
-            mark.wait_and_drop(_FOREIGN_WAIT_SECONDS if queue.exported else math.inf)
+        queues.update(context.queues_at_work() if pending.calls else ())
+    for queue in queues:  # outside the lock, so that other threads go on meanwhile
+        queue.drain()
+    pending.run()

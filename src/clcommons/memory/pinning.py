@@ -10,7 +10,7 @@ from clcommons.execution.context_state import ContextResource, ContextState
 from clcommons.execution.pool import size_class
 from clcommons.execution.queue_state import own_queue
 from clcommons.execution.wrappers import Context, chosen_context
-from clcommons.memory.allocation import check_size
+from clcommons.memory.allocation import check_size, wait_for_released_memory
 from clcommons.memory.array_base import ArrayBase
 from clcommons.memory.layout import Layout, dense_layout
 from clcommons.objects.handle import (
@@ -111,5 +111,6 @@ def pinned(
         array([1., 1., 1., 1.], dtype=float32)
     """
     layout, context = dense_layout(shape, dtype), chosen_context(context)
+    wait_for_released_memory(state_of(context), layout.nbytes)
     with lock_of(context):
         return pinned_array(state_of(context), layout)

@@ -89,5 +89,5 @@ class Worker:
 # Apart, because each can block for long and must not hold up the others.
 callbacks = Worker()  # users' event callbacks
 transfers = Worker()  # the host's part in asynchronous transfers
-slow_releases = Worker()  # releases in which the driver would wait for the device
+slow_releases = Worker()  # releases that must wait for a device
 postponed_releases = Worker()  # releases that found their context's lock taken
