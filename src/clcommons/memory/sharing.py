@@ -22,8 +22,11 @@ class ShadowCopy:
     OpenCL lets a driver cache a shared array, so that each side silently misses the other's writes.
     """
 
-    def __init__(self, memory: CData, host: Array) -> None:
+    def __init__(self, context: ContextState, memory: CData, host: Array) -> None:
         self._memory, self._host = memory, ffi.from_buffer(host)
+        self._read = lib.clEnqueueReadBuffer
+        if context.quirks.is_discrete:
+            self._read = context.pageable_reads.guarded(self._read)
         self._downloads: list[tuple[int, int, CData]] = []
 
     def around(self, steps: Sequence[Any], access: Access) -> list[Any]:
@@ -61,7 +64,7 @@ class ShadowCopy:
         self, queue: CData, start: int, stop: int, count: int, waits: CData, event: CData
     ) -> int:
         made = ffi.new("cl_event *")
-        if status := lib.clEnqueueReadBuffer(queue, *self._range(start, stop), count, waits, made):
+        if status := self._read(queue, *self._range(start, stop), count, waits, made):
             return int(status)
         for download in [d for d in self._downloads if start <= d[0] and d[1] <= stop]:
             self._forget(download)
@@ -95,7 +98,7 @@ def shared_storage(context: ContextState, array: Array, layout: Layout, flags: i
     is_misaligned = quirks.needs_aligned_host_memory and start % context.alignment
     if quirks.may_cache_host_memory or is_misaligned:
         storage = new_storage(context, layout, flags, None)
-        storage.hazards.shadow = ShadowCopy(storage.handle, host)
+        storage.hazards.shadow = ShadowCopy(context, storage.handle, host)
         storage.back_with(host)
     else:
         storage = new_storage(context, layout, flags, host)

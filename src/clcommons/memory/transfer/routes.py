@@ -99,12 +99,16 @@ class Transfer:
         self.wait_for = ()
 
     def by_driver(self, mode: int, host: Any = None) -> Any:
-        what = self.host if host is None else host
+        what, context = self.host if host is None else host, self.storage.context
+        is_gpu_read = host is None and not self.to_device and context.quirks.is_discrete
+        is_pageable_read = is_gpu_read and not is_pinned(self.host, context)
         if not self.layout.nbytes:
             what = None
-        elif self.form != "contiguous":
+        elif self.form != "contiguous" or is_pageable_read:
             pointer, blocks = ffi.from_buffer(what), bool(mode & BLOCKS)
             what = self.storage.transfer_steps(self.layout, pointer, self.to_device, blocks)
+            if is_pageable_read:
+                what = [(context.pageable_reads.guarded(read), given) for read, given in what]
         return self.submit(self.kind, what, mode)
 
     def _by_numpy(self, mode: int) -> None:

@@ -138,10 +138,11 @@ def translate(
         # moves it to the end. PoCL passes on such an option only as part of a macro's.
         flags.append("-DCLCOMMONS_FOLDERS\t-idirafter\t.")
     options = " ".join(flags).encode()
-    if links:
-        status = lib.clBuildProgram(program, 0, NULL, options, NULL, NULL)
-    else:
-        status = lib.clCompileProgram(program, 0, NULL, options, 0, NULL, NULL, NULL, NULL)
+    with context.pageable_reads.excluded():
+        if links:
+            status = lib.clBuildProgram(program, 0, NULL, options, NULL, NULL)
+        else:
+            status = lib.clCompileProgram(program, 0, NULL, options, 0, NULL, NULL, NULL, NULL)
     log = log_of(context, program)
     for link, folder in given.links.items():
         log = log.replace(link + os.sep, os.path.join(folder, ""))
@@ -164,9 +165,10 @@ def link(context: ContextState, programs: Sequence[CData], flags: Sequence[str])
         [*flags, *["-cl-kernel-arg-info"] * context.quirks.links_without_signatures]
     ).encode()
     status = ffi.new("cl_int *")
-    linked = lib.clLinkProgram(
-        context.handle, 0, NULL, passed, len(programs), programs, NULL, NULL, status
-    )
+    with context.pageable_reads.excluded():
+        linked = lib.clLinkProgram(
+            context.handle, 0, NULL, passed, len(programs), programs, NULL, NULL, status
+        )
     try:
         log = log_of(context, linked) if status[0] and linked else ""
         _check(status[0], "clLinkProgram", context, log, flags, None)

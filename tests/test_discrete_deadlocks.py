@@ -1,9 +1,21 @@
-"""A discrete GPU's driver is given a release only while the context has no work on the device."""
+"""NVIDIA's releases and builds wait for the device, and can deadlock with a pending read."""
 
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
+import numpy as np
 import pytest
-from support import KERNELS, eventually, output_of, require, require_concurrency, rounds, settle
+from support import (
+    KERNELS,
+    eventually,
+    ints,
+    output_of,
+    require,
+    require_concurrency,
+    rounds,
+    settle,
+)
 
 import clcommons as cl
 from clcommons.devices import quirks
@@ -91,25 +103,74 @@ def test_running_out_of_memory_makes_the_releases_that_wait(kernels, releases):
         assert releases == [False]
 
 
-@pytest.mark.parametrize("shares", [False, True])
-def test_releases_among_pending_reads_do_not_hang(device, shares):
+@pytest.fixture
+def before_build(kernels, monkeypatch):
+    """A list of functions to call from inside the driver's next builds."""
+    signature, table = ffi.typeof(lib.clBuildProgram), lib.clc_table
+    build, actions = ffi.cast(signature, table.clBuildProgram), []
+
+    @ffi.callback(signature)
+    def noting(*arguments):
+        while actions:
+            actions.pop()()
+        return build(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(table, "clBuildProgram", noting)
+        yield actions
+
+
+def build():
+    with cl.Program(f"kernel void k(global long *x) {{ *x = {time.time_ns()}; }}") as program:
+        assert program["k"].name == "k"
+
+
+@pytest.mark.parametrize("read", ["twin", "strided", "shared", "pinned"])
+def test_a_build_waits_only_for_reads_into_pageable_memory(kernels, before_build, read):
+    out, statuses = cl.pinned(4, "i4") if read == "pinned" else np.zeros(4, "i4"), []
+    with cl.wrap(out, copy=False) if read == "shared" else cl.Buffer(8, "i4") as x:
+        slow = kernels["slow_set"].enqueue(1, x, x.size, 7, rounds(1))
+        if read != "shared":
+            x[:: 2 if read == "strided" else 1][:4].enqueue_read(out).release()
+        before_build.append(lambda: statuses.append(slow.status))
+        build()
+        assert [status > 0 for status in statuses] == [read == "pinned"]
+        cl.current_queue().finish()
+        slow.release()
+    assert out.tolist() == [7] * 4
+
+
+def test_a_read_into_pageable_memory_waits_for_a_build(kernels, before_build):
+    with ints([5]) as x, ThreadPoolExecutor(1) as pool:
+        reads, queue = [], cl.current_queue()
+
+        def begin_a_read():
+            reads.append(pool.submit(x.enqueue_read, queue=queue))
+            reads.append(wait(reads, 0.2).done)
+
+        before_build.append(begin_a_read)
+        build()
+        with reads[0].result() as event:
+            assert (reads[1], event.result().tolist()) == (set(), [5])
+
+
+@pytest.mark.parametrize("builds", [False, True])
+def test_a_loop_of_shared_arrays_does_not_hang(device, builds):
     require(quirks.is_discrete(device), "a driver that reads into ordinary memory on a thread")
     script = f"""
         import collections
         cl.set_default()
-        cl.current_context()._resource.pool.limit = 0
         kernel, recent = cl.Program(KERNELS)["slow_set"], collections.deque()
-        for i in range(3000):
+        for i in range(1000):
             out = np.zeros(1024, "i4")
-            x = cl.wrap(out, copy=False) if {shares} else cl.Buffer(1024, "i4")
-            kernel(1, x, 1, i, i % 7 * 3000)
-            event = cl.current_queue().marker() if {shares} else x.enqueue_read(out)
-            recent.append((i, x, out, event))
+            with cl.wrap(out, copy=False) as x:
+                recent.append((i, out, kernel.enqueue(1, x, 1, i, i % 7 * 3000)))
+            if {builds} and i % 50 == 49:
+                cl.Program("kernel void k(global int *x) {{ *x = %d; }}" % (i % 3))["k"]
             if len(recent) > 6:
-                value, x, out, event = recent.popleft()
+                value, out, event = recent.popleft()
                 event.wait()
                 assert out[0] == value
-                cl.release([x, event])
         print("done")
     """
     assert output_of(script, timeout=60) == "done"
