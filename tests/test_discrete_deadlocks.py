@@ -154,6 +154,25 @@ def test_a_read_into_pageable_memory_waits_for_a_build(kernels, before_build):
             assert (reads[1], event.result().tolist()) == (set(), [5])
 
 
+def test_a_first_launch_with_much_private_memory_follows_reads(kernels):
+    source = """kernel void k(global int *x, int count) {
+        volatile int items[2000];
+        for (int i = 0; i < count; i++) items[i] = i;
+        *x = items[count - 1];
+    }"""
+    with cl.Program(source) as program, cl.Queue() as other, ints([0]) as x, ints([0]) as y:
+        reported = program["k"].work_group_info().private_mem_size
+        require(reported > 1024, "a true report of private memory")
+        ended = []
+        for _ in range(2):
+            kernels["slow_set"](1, x, 1, 7, rounds(0.5))
+            with x.enqueue_read() as read:
+                program["k"](1, y, 9, queue=other)
+                ended.append(read.status == 0)
+                assert (read.result()[0], y.read()[0]) == (7, 8)
+        assert ended == [True, False]
+
+
 @pytest.mark.parametrize("builds", [False, True])
 def test_a_loop_of_shared_arrays_does_not_hang(device, builds):
     require(quirks.is_discrete(device), "a driver that reads into ordinary memory on a thread")

@@ -1,7 +1,8 @@
-"""Keeping a discrete GPU's builds apart from its reads into memory that is not pinned.
+"""Keeping a discrete GPU's reads into memory that is not pinned apart from what can deadlock them.
 
-NVIDIA's driver waits for the device in a build, as in a release, and can deadlock with such
-a read in the same way (see pending_releases.py). Whichever of the two comes second waits.
+NVIDIA's driver waits for the device in a build, and in the first launch of a kernel that needs much
+private memory. Either can deadlock with such a read, as a release can (see pending_releases.py).
+They cannot be put off as a release is, so whichever comes second waits.
 """
 
 import contextlib
@@ -9,31 +10,28 @@ from _thread import RLock
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from clcommons.raw import core
-from clcommons.raw.calls import CFunction
+from clcommons.objects.resource import KNOWN
+from clcommons.raw import core, lib
+from clcommons.raw.calls import CData, CFunction
 
 
 class PageableReads:
-    """Those of one context. On other devices nothing calls `begin`, so no build waits."""
+    """Those of one context. Only a discrete GPU's are `guarded`, so nothing waits elsewhere."""
 
     def __init__(self, lock: core.Lock, queues_at_work: Callable[[], list[Any]]) -> None:
         self._lock, self._queues_at_work = lock, queues_at_work
         self._builds: set[RLock] = set()  # each is held for as long as its build lasts
-        self._may_be_pending = False
-
-    def begin(self) -> None:
-        """Call this under the context's lock, just before the driver is given such a read."""
-        for build in self._builds.copy():
-            with build:
-                pass
-        self._may_be_pending = True
 
     def guarded(self, read: CFunction) -> CFunction:
-        """`read` as a step that calls `begin`, since a deferred command is issued only later."""
+        """`read` as a step that waits for the builds under way, and is noted in its queue."""
 
-        def step(*arguments: object) -> Any:
-            self.begin()
-            return read(*arguments)
+        def step(handle: CData, *arguments: object) -> Any:
+            for build in self._builds.copy():
+                with build:
+                    pass
+            queue: Any = KNOWN[handle]
+            queue.last_pageable_read = queue.submitted
+            return read(handle, *arguments)
 
         step.__name__ = read.__name__
         return step
@@ -44,17 +42,21 @@ class PageableReads:
         build = RLock()
         with build:
             try:
-                self._finish()  # first without the lock, so that other threads go on meanwhile
+                for queue in self._queues():  # first without the lock, so that other threads go on
+                    queue.drain()
                 with self._lock:
-                    self._finish()
-                    self._may_be_pending = False
+                    for queue in self._queues():
+                        queue.drain()
                     self._builds.add(build)
                 yield
             finally:
                 self._builds.discard(build)
 
-    def _finish(self) -> None:
+    def finish(self) -> None:
+        """Wait for them from within a command's step, where no marker may be issued."""
+        for queue in self._queues():
+            lib.clFinish(queue.handle)
+
+    def _queues(self) -> list[Any]:
         with self._lock:
-            queues = self._queues_at_work() if self._may_be_pending else []
-        for queue in queues:
-            queue.drain()
+            return [q for q in self._queues_at_work() if q.last_pageable_read > q.completed]

@@ -37,6 +37,7 @@ from clcommons.raw.calls import CData, address_of, call, create
 
 _TOO_MANY_ITEMS = (lib.CL_INVALID_WORK_GROUP_SIZE, lib.CL_OUT_OF_RESOURCES)
 _MAX_GLOBAL_SIZES = 256
+_RESERVED_PRIVATE_BYTES = 1024  # NVIDIA's driver stops the device to reserve more for each item
 
 
 class Plan:
@@ -107,6 +108,7 @@ class KernelState(ContextResource):
         self._plans: dict[CData, Plan] = {}
         self.launcher = handle
         self._last_indirect: list[CData] = []
+        self._launched_on: set[CData] = set()
 
     @property
     def signature(self) -> str:
@@ -217,7 +219,8 @@ class KernelState(ContextResource):
             check = BoundsCheck(self.name, guarded)
             what, mode = Verified([*check.steps(), step], check.verify), mode | KEEPS
         event = submit(CommandType.NDRANGE_KERNEL, what, writes, reads, queue, events, mode)
-        if not (self._is_launcher_shared or self.indirect_svm or queue.deferred or guarded):
+        is_unusual = self._is_launcher_shared or self.indirect_svm or queue.deferred or guarded
+        if step is not None and not is_unusual:
             plan = self.checked_plans[queue.device] = self._plan_for(queue.device)
             plan.remember(work, fitted.local_size)
             # Another thread may have marked a wrapper as released since it was checked.
@@ -248,6 +251,8 @@ class KernelState(ContextResource):
             if self._is_launcher_shared or self._has_svm_in_the_way(values, indirect):
                 self._replace_launcher()
             plan, self._last_indirect = self._plan_for(device), indirect
+            if device not in self._launched_on:
+                self._prepare_first_launch(device)
             if indirect:
                 table, key = ffi.new("void *[]", indirect), lib.CL_KERNEL_EXEC_INFO_SVM_PTRS
                 call(lib.clSetKernelExecInfo, self.launcher, key, ffi.sizeof(table), table)
@@ -255,10 +260,16 @@ class KernelState(ContextResource):
             status, index = core.launch_prepared(plan, values, *work, on, count, listed, made)
             if status:
                 self._explain(status, index, plan, work)
+            else:
+                self._launched_on.add(device)
             return status
 
         step.__name__ = "clEnqueueNDRangeKernel"
         return step, ()
+
+    def _prepare_first_launch(self, device: CData) -> None:
+        if self.ask(ULONG, device, lib.CL_KERNEL_PRIVATE_MEM_SIZE) > _RESERVED_PRIVATE_BYTES:
+            self.context.pageable_reads.finish()
 
     def _has_svm_in_the_way(self, values: tuple[object, ...], indirect: list[CData]) -> bool:
         """On NVIDIA's driver nothing makes a kernel forget an SVM address, not even its end."""
