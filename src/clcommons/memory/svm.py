@@ -48,7 +48,7 @@ class SVMStorage(Storage):
             passed = flags & ACCESS | lib.CL_MEM_USE_HOST_PTR
             handle = create(lib.clCreateBuffer, context.handle, passed, nbytes, self.pointer)
         except Error:
-            lib.clSVMFree(context.handle, self.pointer)
+            context.give_back(lib.clSVMFree, context.handle, self.pointer)
             raise
         super().__init__(handle, context, layout, flags)
         self.block_address = address_of(self.pointer)

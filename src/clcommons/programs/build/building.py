@@ -142,7 +142,7 @@ def restore(context: ContextState, key: str, flags: tuple[str, ...]) -> ProgramS
         compiler.translate(context, handle, None, Input("", flags, {}))
     except Error:
         if handle:
-            lib.clReleaseProgram(handle)
+            context.give_back(lib.clReleaseProgram, handle)
         return None
     state = ProgramState(handle, context)
     state.log, state.is_pristine = log, False

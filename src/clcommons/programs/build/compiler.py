@@ -174,6 +174,6 @@ def link(context: ContextState, programs: Sequence[CData], flags: Sequence[str])
         _check(status[0], "clLinkProgram", context, log, flags, None)
     except Error:
         if linked:
-            lib.clReleaseProgram(linked)
+            context.give_back(lib.clReleaseProgram, linked)
         raise
     return linked
