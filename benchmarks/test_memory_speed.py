@@ -94,6 +94,33 @@ def test_transfer(compare, own, their_queue, verb, size):
     compare_transfers(compare, f"{verb}, {size}", data, *contenders, others)
 
 
+@pytest.mark.parametrize("size", ["1 KiB", "48 KiB", "700 KiB", "3 MiB", "20 MiB"])
+@pytest.mark.parametrize("verb", [WRITE, READ_INTO])
+def test_transfer_with_an_event(compare, own, their_queue, verb, size):
+    data = random_words(SIZES[size])
+    batch, contents = batch_for(data.nbytes), 0 * data if verb == WRITE else data
+    x, their_x = own(cl.wrap(contents)), pyopencl.array.to_device(their_queue, contents)
+    host, their_host = (prepared(np.empty_like(data), verb, data) for _ in range(2))
+    ends, their_ends, enqueue = (host, x), (their_host, their_x), x.enqueue_write
+    target, source = their_x.data, their_host
+    if verb == READ_INTO:
+        ends, their_ends, enqueue = ends[::-1], their_ends[::-1], x.enqueue_read
+        target, source = source, target
+
+    def ours():
+        with enqueue(host) as event:
+            event.wait()
+
+    def theirs():
+        pyopencl.enqueue_copy(their_queue, target, source, is_blocking=False).wait()
+
+    contenders = (
+        Contender(repeated(batch, ours), *ends),
+        Contender(repeated(batch, theirs), *their_ends),
+    )
+    compare_transfers(compare, f"{verb} with an event, {size}", data, *contenders)
+
+
 @pytest.mark.parametrize("verb", [WRITE, READ_INTO])
 def test_pinned(compare, own, their_queue, verb):
     data = random_words(256 * MIB)

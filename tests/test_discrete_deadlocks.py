@@ -19,6 +19,7 @@ from support import (
 
 import clcommons as cl
 from clcommons.devices import quirks
+from clcommons.objects.query import HANDLE
 from clcommons.raw import ffi, lib
 
 
@@ -40,7 +41,8 @@ def releases(kernels, monkeypatch):
 
     @ffi.callback(signature)
     def noting(memory):
-        seen.append(any(queue.is_busy for queue in context.queues))
+        if HANDLE.ask(lib.clGetMemObjectInfo, memory, lib.CL_MEM_CONTEXT) == context.handle:
+            seen.append(any(queue.is_busy for queue in context.queues))
         return release(memory)
 
     with monkeypatch.context() as patch:

@@ -190,7 +190,7 @@ def test_random_programs(layer, device, monkeypatch, routes):
         row = device.mem_base_addr_align // 8
         monkeypatch.setattr(transfer, "ONE_THREAD_LIMIT", row)
         monkeypatch.setattr(mapping, "_PIN_ABOVE", row)
-        monkeypatch.setattr(transfer, "NON_BLOCKING_LIMIT", row)
+        monkeypatch.setattr(transfer, "SMALL_TRANSFER", row)
         monkeypatch.setattr(transfer, "BOUNCE_LIMIT", row)
         monkeypatch.setattr(transfer, "STAGING_FROM", 3 * row)
     settle()

@@ -27,8 +27,8 @@ extern int clc_add_core_functions(void);
 /* The bits of a command's mode, which execution/modes.py explains. */
 enum { CLC_FOLLOWS = 1, CLC_FENCES = 2, CLC_PLAIN = 3, CLC_EVENT = 4, CLC_HELD = 8, CLC_WAITS = 16,
        CLC_KEEPS = 32, CLC_BLOCKS = 64, CLC_INHERITED = 128, CLC_IN_PLACE = 256, CLC_IF_IDLE = 512 };
-/* NVIDIA's driver blocks in a larger transfer of ordinary memory until the queue has drained. */
-enum { CLC_NON_BLOCKING_LIMIT = 32768 };
+/* Up to this many bytes, a driver's time goes to the command itself rather than to the copy. */
+enum { CLC_SMALL_TRANSFER = 32768 };
 
 /* notify.c: drivers' callbacks never run Python. They leave a non-zero token to be collected. */
 extern cl_int clc_notify_on_completion(uintptr_t event, uintptr_t token);

@@ -23,7 +23,7 @@ from clcommons.memory.base import InternalView, Memory, layout_of, still_mapped
 from clcommons.memory.layout import Layout
 from clcommons.memory.pinning import pinned_array
 from clcommons.memory.transfer import background
-from clcommons.memory.transfer.routes import NON_BLOCKING_LIMIT, Transfer
+from clcommons.memory.transfer.routes import SMALL_TRANSFER, Transfer
 from clcommons.objects.handle import state_of
 from clcommons.objects.leaks import LIVE, Origin, trackers
 from clcommons.objects.releasing import exclusively, finalise
@@ -32,7 +32,7 @@ from clcommons.ranges import Reservations
 from clcommons.raw import ffi, lib
 from clcommons.raw.calls import address_of
 
-_PIN_ABOVE = NON_BLOCKING_LIMIT
+_PIN_ABOVE = SMALL_TRANSFER
 _MARKER, _TEST_IDLE = CommandType.MARKER, PLAIN | WAITS | IF_IDLE
 _WRITES = {"r": False, "w": True, "rw": True}
 

@@ -23,6 +23,8 @@ def transfer(
 ) -> list[Step]:
     """Between `layout` and packed host memory."""
     run = lib.clEnqueueWriteBuffer if to_device else lib.clEnqueueReadBuffer
+    if layout.contiguous:
+        return [(run, (memory.handle, blocking, layout.offset, layout.nbytes, host))]
     rect = lib.clEnqueueWriteBufferRect if to_device else lib.clEnqueueReadBufferRect
     cut = parts(layout, layout.dense(), (memory.capacity, layout.nbytes))
     return [

@@ -63,7 +63,7 @@ static int enqueue(const struct command *c, cl_uint n, const cl_event *waits, cl
                      PyLong_AsSize_t(a[1].start), start, size, n, waits, made);
     Py_buffer host;
     if (PyObject_GetBuffer(c->what, &host, PyBUF_SIMPLE)) return 1;
-    PyThreadState *saved = size > CLC_NON_BLOCKING_LIMIT ? PyEval_SaveThread() : NULL;
+    PyThreadState *saved = size > CLC_SMALL_TRANSFER ? PyEval_SaveThread() : NULL;
     cl_bool blocks = (c->mode & CLC_BLOCKS) != 0;
     cl_int status =
         a->writes ? clEnqueueWriteBuffer(queue, memory, blocks, start, size, host.buf, n, waits, made)

@@ -7,12 +7,15 @@ from clcommons.enums import CommandType
 from clcommons.errors import Error
 from clcommons.execution.event_state import EventState, PendingEvent
 from clcommons.execution.modes import HELD, KEEPS, WAITS
-from clcommons.execution.queue_state import choose_queue, observers, own_queue
+from clcommons.execution.queue_state import choose_queue, own_queue
 from clcommons.memory.base import InternalView
 from clcommons.memory.transfer.routes import Transfer
 from clcommons.objects import workers
 from clcommons.objects.interrupts import uninterrupted
 from clcommons.raw import lib
+
+# More than for a plain verb, since handing a transfer to a thread and back takes about 0.4 ms.
+STAGING_FROM = 12 << 20
 
 
 def start(transfer: Transfer, mode: int, then: Callable[[], object] | None = None) -> EventState:
@@ -20,8 +23,8 @@ def start(transfer: Transfer, mode: int, then: Callable[[], object] | None = Non
     context = transfer.storage.context
     queue = transfer.queue = choose_queue(context, transfer.queue)
     # Timers see only the driver's part, and others' commands would overtake the host's.
-    is_left_to_driver = observers or queue.has_timers or queue.exported or context.is_shared
-    if then is None and (is_left_to_driver or not transfer.may_block()):
+    is_left_to_driver = queue.has_timers or queue.exported or context.is_shared
+    if then is None and (is_left_to_driver or not transfer.can_stage(STAGING_FROM)):
         done: EventState = transfer.by_driver(mode | HELD | KEEPS)
         return done
     if transfer.to_device:

@@ -17,7 +17,7 @@ from clcommons.memory.transfer import staging, threads
 from clcommons.objects.handle import held, state_of
 from clcommons.raw import ffi, lib
 
-NON_BLOCKING_LIMIT: int = lib.CLC_NON_BLOCKING_LIMIT
+SMALL_TRANSFER: int = lib.CLC_SMALL_TRANSFER
 ONE_THREAD_LIMIT = 16 << 20  # such a copy is made under the lock, and cannot be interrupted
 BOUNCE_LIMIT = 1 << 20
 STAGING_FROM = 4 << 20
@@ -64,7 +64,6 @@ class Transfer:
         # Only the driver's own commands have timers, and only they keep a shadow copy in step.
         is_ours = nbytes and not observers and storage.hazards.shadow is None
         is_small_read = nbytes <= BOUNCE_LIMIT and not self.to_device
-        is_quicker_if_blocking = storage.is_image and storage.context.quirks.is_discrete
         if is_ours and storage.is_coherent and self.layout.contiguous:
             if nbytes > ONE_THREAD_LIMIT:
                 self._by_threads(mode)
@@ -74,19 +73,27 @@ class Transfer:
             self._by_numpy(mode)
         elif is_ours and is_small_read and storage.context.quirks.is_discrete:
             self._by_bounce_buffer(mode)
-        elif not (self.may_block() or is_quicker_if_blocking):
+        elif not self._is_quicker_if_blocking():
             self.by_driver(mode)
-        elif is_ours and self.form == "contiguous" and nbytes >= STAGING_FROM:
+        elif self.can_stage(STAGING_FROM):
             self._by_staging(mode)
         else:
             self.wait_for_turn(mode)
             self.by_driver(mode | BLOCKS)
 
-    def may_block(self) -> bool:
-        """Whether the driver would keep the caller, beyond Ctrl-C, until the queue has drained."""
+    def _is_pageable(self) -> bool:
+        """Whether the driver of a discrete GPU must copy it through pinned memory of its own."""
         context = self.storage.context
-        is_large = context.quirks.is_discrete and self.layout.nbytes > NON_BLOCKING_LIMIT
-        return is_large and not is_pinned(self.host, context)
+        return context.quirks.is_discrete and not is_pinned(self.host, context)
+
+    def _is_quicker_if_blocking(self) -> bool:
+        if self.storage.is_image and self.storage.context.quirks.is_discrete:
+            return True
+        return self.layout.nbytes > SMALL_TRANSFER and self._is_pageable()
+
+    def can_stage(self, smallest: int) -> bool:
+        is_plain = self.form == "contiguous" and self.storage.hazards.shadow is None
+        return self.layout.nbytes >= smallest and is_plain and not observers and self._is_pageable()
 
     def submit(self, kind: CommandType, what: object, mode: int) -> Any:
         writes, reads = ((self.memory,), ()) if self.to_device else ((), (self.memory,))
@@ -99,16 +106,16 @@ class Transfer:
         self.wait_for = ()
 
     def by_driver(self, mode: int, host: Any = None) -> Any:
-        what, context = self.host if host is None else host, self.storage.context
-        is_gpu_read = host is None and not self.to_device and context.quirks.is_discrete
-        is_pageable_read = is_gpu_read and not is_pinned(self.host, context)
+        what = self.host if host is None else host
+        is_pageable_read = host is None and not self.to_device and self._is_pageable()
         if not self.layout.nbytes:
             what = None
         elif self.form != "contiguous" or is_pageable_read:
             pointer, blocks = ffi.from_buffer(what), bool(mode & BLOCKS)
             what = self.storage.transfer_steps(self.layout, pointer, self.to_device, blocks)
             if is_pageable_read:
-                what = [(context.pageable_reads.guarded(read), given) for read, given in what]
+                guarded = self.storage.context.pageable_reads.guarded
+                what = [(guarded(read), arguments) for read, arguments in what]
         return self.submit(self.kind, what, mode)
 
     def _by_numpy(self, mode: int) -> None:
@@ -139,7 +146,7 @@ class Transfer:
     def _by_bounce_buffer(self, mode: int) -> None:
         """A small read is quicker into pinned memory, even with a copy from there."""
         context, nbytes = self.storage.context, self.layout.nbytes
-        is_direct = nbytes > NON_BLOCKING_LIMIT and is_pinned(self.host, context)
+        is_direct = nbytes > SMALL_TRANSFER and is_pinned(self.host, context)
         if is_direct or (buffer := _take_bounce_buffer(context)) is None:
             if not is_direct:
                 self.wait_for_turn(mode)
