@@ -1,7 +1,6 @@
-"""NVIDIA's releases and builds wait for the device, and can deadlock with a pending read."""
+"""NVIDIA's releases and builds wait for the device, and can deadlock with a transfer."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -53,7 +52,7 @@ def releases(kernels, monkeypatch):
 
 def test_a_release_follows_the_work_and_holds_nothing_up(kernels, releases):
     with cl.Buffer(1, "i4") as x:
-        with kernels["slow_set"].enqueue(1, x, 1, 7, rounds(1)) as slow:
+        with kernels["slow_set"].enqueue(1, x, 1, 7, rounds(0.5)) as slow:
             cl.Buffer(100).release()
             with pytest.raises(TimeoutError):
                 slow.wait(0.05)
@@ -123,23 +122,30 @@ def before_build(kernels, monkeypatch):
 
 
 def build():
-    with cl.Program(f"kernel void k(global long *x) {{ *x = {time.time_ns()}; }}") as program:
+    with cl.Program("kernel void k(global int *x) { *x = 1; }") as program:
         assert program["k"].name == "k"
 
 
-@pytest.mark.parametrize("read", ["twin", "strided", "shared", "pinned"])
-def test_a_build_waits_only_for_reads_into_pageable_memory(kernels, before_build, read):
-    out, statuses = cl.pinned(4, "i4") if read == "pinned" else np.zeros(4, "i4"), []
-    with cl.wrap(out, copy=False) if read == "shared" else cl.Buffer(8, "i4") as x:
-        slow = kernels["slow_set"].enqueue(1, x, x.size, 7, rounds(1))
-        if read != "shared":
-            x[:: 2 if read == "strided" else 1][:4].enqueue_read(out).release()
-        before_build.append(lambda: statuses.append(slow.status))
-        build()
-        assert [status > 0 for status in statuses] == [read == "pinned"]
+TRANSFERS = {
+    "read": lambda x, shared: x[:4].enqueue_read(),
+    "strided read": lambda x, shared: x[:8:2].enqueue_read(),
+    "large write": lambda x, shared: x.enqueue_write(np.ones(x.size, "i4")),
+    "upload of a shared array": lambda x, shared: x[:4].enqueue_copy_from(shared),
+    "small write": lambda x, shared: x[:4].enqueue_write([1] * 4),
+    "pinned read": lambda x, shared: x[:4].enqueue_read(cl.pinned(4, "i4")),
+}
+
+
+@pytest.mark.parametrize("transfer", TRANSFERS)
+def test_a_build_waits_only_for_what_could_deadlock_it(kernels, before_build, transfer):
+    statuses = []
+    with cl.Buffer(1 << 16, "i4") as x, cl.wrap(np.zeros(4, "i4"), copy=False) as shared:
+        with kernels["slow_set"].enqueue(1, x, 1, 7, rounds(0.4)) as slow:
+            TRANSFERS[transfer](x, shared).release()
+            before_build.append(lambda: statuses.append(slow.status))
+            build()
         cl.current_queue().finish()
-        slow.release()
-    assert out.tolist() == [7] * 4
+    assert [status > 0 for status in statuses] == [transfer in ("small write", "pinned read")]
 
 
 def test_a_read_into_pageable_memory_waits_for_a_build(kernels, before_build):
@@ -195,3 +201,19 @@ def test_a_loop_of_shared_arrays_does_not_hang(device, builds):
         print("done")
     """
     assert output_of(script, timeout=60) == "done"
+
+
+def test_builds_among_large_writes_do_not_hang(device):
+    require(quirks.is_discrete(device), "a driver that writes ordinary memory on a thread")
+    script = """
+        cl.set_default()
+        kernel, x = cl.Program(KERNELS)["slow_set"], cl.Buffer(1 << 20, "i4")
+        for i in range(90):
+            x.enqueue_write(np.full(x.size, i, "i4"))
+            kernel(1, x, 1, -i, i % 7 * 3000)
+            cl.current_queue().flush()
+            if i % 3 == 2:
+                cl.Program("kernel void k(global int *x) { *x = 1; }")["k"]
+        print(x[:2].read())
+    """
+    assert output_of(script, timeout=60) == "[-89  89]"

@@ -14,7 +14,7 @@ from clcommons.devices.image_format import ImageFormat, supported_formats
 from clcommons.devices.quirks import combined_quirks
 from clcommons.enums import MemObjectType
 from clcommons.errors import OutOfMemoryError, ReleasedError, UnsupportedError
-from clcommons.execution.pageable_reads import PageableReads
+from clcommons.execution.pageable_transfers import PageableTransfers
 from clcommons.execution.pending_releases import PendingReleases
 from clcommons.execution.pool import Pool
 from clcommons.objects import workers
@@ -69,7 +69,7 @@ class ContextState(Resource):
         self.released_limit = min(memory // 4, 8 * GIB if is_discrete else GIB // 2)
         self.released: set[Any] = set()  # blocks that have left the pool with work pending
         self.pending_releases = PendingReleases(self.lock, self.queues_at_work)
-        self.pageable_reads = PageableReads(self.lock, self.queues_at_work)
+        self.pageable_transfers = PageableTransfers(self.lock, self.queues_at_work)
         self.bytes_since_check = self.staged_bytes = 0
         self.bounce_buffers: list[Any] = []  # those that no read is using
         self.bounce_buffer_count = 0

@@ -1,7 +1,7 @@
 """Releases that wait until a discrete GPU has nothing to do.
 
 NVIDIA's driver waits for the device in a release, and holds its own lock meanwhile. That stops
-every other thread, beyond Ctrl-C. It also stops the driver's thread that completes a read into
+every other thread, beyond Ctrl-C. It also stops the driver's thread that completes a transfer of
 ordinary memory, and since the device waits for that thread, the release never returns.
 """
 

@@ -41,7 +41,7 @@ class QueueState(ContextResource):
     Attributes:
         submitted: How many commands the driver has been given. Each one's number is its position.
         completed: The position up to which all of them are known to have ended.
-        last_pageable_read: The position of the last read that `PageableReads` has guarded.
+        last_pageable: The position of the last transfer that `PageableTransfers` has guarded.
         followers: For other queues, the position here that all their later commands run after.
         fence: Of an out-of-order queue, the event that all later commands must wait for.
         unfenced: Of an out-of-order queue, up to 64 events since. raw/submit.c keeps both lists.
@@ -55,7 +55,7 @@ class QueueState(ContextResource):
     __slots__ = (
         "blank_event", "closed", "completed", "deferred", "deferred_fences", "device", "failure",
         "fence", "followers", "has_timers", "in_order", "is_direct", "is_on_device", "is_shared",
-        "last_pageable_read", "properties", "submitted", "unfenced",
+        "last_pageable", "properties", "submitted", "unfenced",
     )  # fmt: skip
     retain_call = lib.clRetainCommandQueue
     release_call = lib.clReleaseCommandQueue
@@ -69,7 +69,7 @@ class QueueState(ContextResource):
         self.in_order = QueueProperties.OUT_OF_ORDER_EXEC_MODE_ENABLE not in self.properties
         self.is_on_device = QueueProperties.ON_DEVICE in self.properties
         self.has_timers = QueueProperties.PROFILING_ENABLE in self.properties
-        self.submitted = self.completed = self.last_pageable_read = 0
+        self.submitted = self.completed = self.last_pageable = 0
         self.followers: dict[QueueState, int] = {}
         self.fence: list[int] = []
         self.unfenced: list[int] = []

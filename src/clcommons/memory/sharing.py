@@ -24,9 +24,10 @@ class ShadowCopy:
 
     def __init__(self, context: ContextState, memory: CData, host: Array) -> None:
         self._memory, self._host = memory, ffi.from_buffer(host)
-        self._read = lib.clEnqueueReadBuffer
+        self._read, self._write = lib.clEnqueueReadBuffer, lib.clEnqueueWriteBuffer
         if context.quirks.is_discrete:
-            self._read = context.pageable_reads.guarded(self._read)
+            guarded = context.pageable_transfers.guarded
+            self._read, self._write = guarded(self._read), guarded(self._write)
         self._downloads: list[tuple[int, int, CData]] = []
 
     def around(self, steps: Sequence[Any], access: Access) -> list[Any]:
@@ -52,9 +53,7 @@ class ShadowCopy:
         for begin, end, _ in [*under_way, (stop, stop, None)]:
             if start < begin:
                 gap, has_written = self._range(start, begin), True
-                if status := lib.clEnqueueWriteBuffer(
-                    queue, *gap, len(events), events or NULL, NULL
-                ):
+                if status := self._write(queue, *gap, len(events), events or NULL, NULL):
                     return int(status)
             start = max(start, end)
         events = [] if has_written else events  # without a list, a marker follows all before it

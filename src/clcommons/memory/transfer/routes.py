@@ -107,15 +107,16 @@ class Transfer:
 
     def by_driver(self, mode: int, host: Any = None) -> Any:
         what = self.host if host is None else host
-        is_pageable_read = host is None and not self.to_device and self._is_pageable()
+        is_small = self.form == "contiguous" and self.layout.nbytes <= SMALL_TRANSFER
+        needs_guard = host is None and not (is_small and self.to_device) and self._is_pageable()
         if not self.layout.nbytes:
             what = None
-        elif self.form != "contiguous" or is_pageable_read:
+        elif self.form != "contiguous" or needs_guard:
             pointer, blocks = ffi.from_buffer(what), bool(mode & BLOCKS)
             what = self.storage.transfer_steps(self.layout, pointer, self.to_device, blocks)
-            if is_pageable_read:
-                guarded = self.storage.context.pageable_reads.guarded
-                what = [(guarded(read), arguments) for read, arguments in what]
+            if needs_guard:
+                guarded = self.storage.context.pageable_transfers.guarded
+                what = [(guarded(function), arguments) for function, arguments in what]
         return self.submit(self.kind, what, mode)
 
     def _by_numpy(self, mode: int) -> None:

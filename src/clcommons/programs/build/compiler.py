@@ -138,7 +138,7 @@ def translate(
         # moves it to the end. PoCL passes on such an option only as part of a macro's.
         flags.append("-DCLCOMMONS_FOLDERS\t-idirafter\t.")
     options = " ".join(flags).encode()
-    with context.pageable_reads.excluded():
+    with context.pageable_transfers.excluded():
         if links:
             status = lib.clBuildProgram(program, 0, NULL, options, NULL, NULL)
         else:
@@ -165,7 +165,7 @@ def link(context: ContextState, programs: Sequence[CData], flags: Sequence[str])
         [*flags, *["-cl-kernel-arg-info"] * context.quirks.links_without_signatures]
     ).encode()
     status = ffi.new("cl_int *")
-    with context.pageable_reads.excluded():
+    with context.pageable_transfers.excluded():
         linked = lib.clLinkProgram(
             context.handle, 0, NULL, passed, len(programs), programs, NULL, NULL, status
         )

@@ -269,7 +269,7 @@ class KernelState(ContextResource):
 
     def _prepare_first_launch(self, device: CData) -> None:
         if self.ask(ULONG, device, lib.CL_KERNEL_PRIVATE_MEM_SIZE) > _RESERVED_PRIVATE_BYTES:
-            self.context.pageable_reads.finish()
+            self.context.pageable_transfers.finish()
 
     def _has_svm_in_the_way(self, values: tuple[object, ...], indirect: list[CData]) -> bool:
         """On NVIDIA's driver nothing makes a kernel forget an SVM address, not even its end."""

@@ -1,8 +1,9 @@
-"""Keeping a discrete GPU's reads into memory that is not pinned apart from what can deadlock them.
+"""Keeping a discrete GPU's transfers of memory that is not pinned apart from what deadlocks them.
 
-NVIDIA's driver waits for the device in a build, and in the first launch of a kernel that needs much
-private memory. Either can deadlock with such a read, as a release can (see pending_releases.py).
-They cannot be put off as a release is, so whichever comes second waits.
+In such a read, and in such a write of more than 64 KiB, the device waits for a thread of NVIDIA's
+driver, which needs the driver's lock. The driver holds that lock while it waits for the device in a
+build, and in the first launch of a kernel that needs much private memory. Those cannot be put off
+as a release is (see pending_releases.py), so whichever comes second waits.
 """
 
 import contextlib
@@ -15,30 +16,30 @@ from clcommons.raw import core, lib
 from clcommons.raw.calls import CData, CFunction
 
 
-class PageableReads:
+class PageableTransfers:
     """Those of one context. Only a discrete GPU's are `guarded`, so nothing waits elsewhere."""
 
     def __init__(self, lock: core.Lock, queues_at_work: Callable[[], list[Any]]) -> None:
         self._lock, self._queues_at_work = lock, queues_at_work
         self._builds: set[RLock] = set()  # each is held for as long as its build lasts
 
-    def guarded(self, read: CFunction) -> CFunction:
-        """`read` as a step that waits for the builds under way, and is noted in its queue."""
+    def guarded(self, transfer: CFunction) -> CFunction:
+        """`transfer` as a step that waits for the builds under way, and is noted in its queue."""
 
         def step(handle: CData, *arguments: object) -> Any:
             for build in self._builds.copy():
                 with build:
                     pass
             queue: Any = KNOWN[handle]
-            queue.last_pageable_read = queue.submitted
-            return read(handle, *arguments)
+            queue.last_pageable = queue.submitted
+            return transfer(handle, *arguments)
 
-        step.__name__ = read.__name__
+        step.__name__ = transfer.__name__
         return step
 
     @contextlib.contextmanager
     def excluded(self) -> Iterator[None]:
-        """No such read is under way during this scope, which must not take the context's lock."""
+        """None is under way during this scope, which must not take the context's lock."""
         build = RLock()
         with build:
             try:
@@ -59,4 +60,4 @@ class PageableReads:
 
     def _queues(self) -> list[Any]:
         with self._lock:
-            return [q for q in self._queues_at_work() if q.last_pageable_read > q.completed]
+            return [q for q in self._queues_at_work() if q.last_pageable > q.completed]
