@@ -25,7 +25,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        script: [rusticl, windows, aarch64]
+        script: [pocl7, rusticl, windows, aarch64]
     runs-on: ubuntu-24.04
     container:
       image: python:3.15-bookworm
