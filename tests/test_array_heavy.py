@@ -4,12 +4,13 @@ import pickle
 
 import numpy as np
 import pytest
-from support import is_simulator, require, require_dtype
+from support import KERNELS, is_simulator, require, require_dtype, rounds
 
 import clcommons as cl
 import clcommons.array as xp
 from clcommons.array import host, sorting, vkfft
 from clcommons.codegen import bodies, kernel_cache
+from clcommons.devices import quirks
 
 pytestmark = pytest.mark.usefixtures("queue")
 
@@ -187,10 +188,28 @@ def test_a_transform_by_numpy(monkeypatch, case):
 
 
 @pytest.mark.parametrize("case", TRANSFORMS, ids=str)
-def test_a_transform_by_vkfft(as_a_gpu, case):
+def test_a_transform_by_vkfft(as_a_gpu, device, case):
     require(not is_simulator() and vkfft.library(), "the fft extra")
+    # It gives wrong results there under plain PyOpenCL too. Outside this test, PoCL uses NumPy's.
+    is_pocl_7 = "Portable" in device.platform.name and device.driver_version.startswith("7.")
+    require(not is_pocl_7, "a compiler on which VkFFT works")
     check_transform(*case)
     assert not cl.current_context()._resource.is_shared
+
+
+def test_a_build_by_vkfft_follows_a_gpu_s_pageable_transfers(monkeypatch):
+    require(not is_simulator() and vkfft.library(), "the fft extra")
+    monkeypatch.setattr(quirks, "is_discrete", lambda device: True)
+    plan, statuses = vkfft.Plan, []
+    monkeypatch.setattr(vkfft, "Plan", lambda *key: statuses.append(read.status) or plan(*key))
+    with cl.with_default(), cl.Program(KERNELS) as program, cl.Buffer(1, "i4") as x:
+        signal = xp.asarray(np.ones(8, "c8"))
+        with cl.Queue() as other:
+            program["slow_set"](1, x, 1, 7, rounds(0.5), queue=other)
+            with x.enqueue_read(queue=other) as read:
+                assert xp.fft.fft(signal)[0] == 8
+        del signal
+    assert statuses == [0]
 
 
 def test_transforms_by_vkfft_follow_the_current_queue(as_a_gpu):

@@ -108,8 +108,12 @@ def plan_for(evaluator: Evaluator, queue: QueueState, x: Node, axes: Shape, divi
     key = queue, x.shape, x.dtype, axes, divides
     with evaluator.lock:
         plans = evaluator.context.cache.setdefault(Plan, OrderedDict())
-        plan: Plan = plans.pop(key, None) or Plan(*key)
-        plans[key] = plan
-        if len(plans) > MAX_PLANS:
-            plans.popitem(last=False)
+        if key not in plans:
+            # VkFFT builds and releases programs of its own.
+            with evaluator.context.pageable_transfers.excluded():
+                plans[key] = Plan(*key)
+                if len(plans) > MAX_PLANS:
+                    plans.popitem(last=False)
+        plans.move_to_end(key)
+        plan: Plan = plans[key]
         return plan
