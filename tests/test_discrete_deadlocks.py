@@ -12,6 +12,7 @@ from support import (
     output_of,
     require,
     require_concurrency,
+    require_live_status,
     rounds,
     settle,
 )
@@ -51,6 +52,7 @@ def releases(kernels, monkeypatch):
 
 
 def test_a_release_follows_the_work_and_holds_nothing_up(kernels, releases):
+    require_live_status()
     with cl.Buffer(1, "i4") as x:
         with kernels["slow_set"].enqueue(1, x, 1, 7, rounds(0.5)) as slow:
             cl.Buffer(100).release()
@@ -138,6 +140,7 @@ TRANSFERS = {
 
 @pytest.mark.parametrize("transfer", TRANSFERS)
 def test_a_build_waits_only_for_what_could_deadlock_it(kernels, before_build, transfer):
+    require_live_status()
     statuses = []
     with cl.Buffer(1 << 16, "i4") as x, cl.wrap(np.zeros(4, "i4"), copy=False) as shared:
         with kernels["slow_set"].enqueue(1, x, 1, 7, rounds(0.4)) as slow:
