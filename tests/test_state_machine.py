@@ -19,6 +19,7 @@ from support import KERNELS, settle
 
 import clcommons as cl
 from clcommons.memory import mapping
+from clcommons.memory.transfer import background
 from clcommons.memory.transfer import routes as transfer
 
 VALUES = st.integers(-99, 99)
@@ -193,6 +194,7 @@ def test_random_programs(layer, device, monkeypatch, routes):
         monkeypatch.setattr(transfer, "SMALL_TRANSFER", row)
         monkeypatch.setattr(transfer, "BOUNCE_LIMIT", row)
         monkeypatch.setattr(transfer, "STAGING_FROM", 3 * row)
+        monkeypatch.setattr(background, "STAGING_FROM", row + 1)
     settle()
     before = layer.balance()
     with cl.with_default(), cl.Program(KERNELS) as program:
