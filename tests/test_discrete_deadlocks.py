@@ -129,12 +129,12 @@ def build():
 
 
 TRANSFERS = {
-    "read": lambda x, shared: x[:4].enqueue_read(),
-    "strided read": lambda x, shared: x[:8:2].enqueue_read(),
-    "large write": lambda x, shared: x.enqueue_write(np.ones(x.size, "i4")),
-    "upload of a shared array": lambda x, shared: x[:4].enqueue_copy_from(shared),
-    "small write": lambda x, shared: x[:4].enqueue_write([1] * 4),
-    "pinned read": lambda x, shared: x[:4].enqueue_read(cl.pinned(4, "i4")),
+    "read": lambda x, shared, pinned: x[:4].enqueue_read(),
+    "strided read": lambda x, shared, pinned: x[:8:2].enqueue_read(),
+    "large write": lambda x, shared, pinned: x.enqueue_write(np.ones(x.size, "i4")),
+    "upload of a shared array": lambda x, shared, pinned: x[:4].enqueue_copy_from(shared),
+    "small write": lambda x, shared, pinned: x[:4].enqueue_write([1] * 4),
+    "pinned read": lambda x, shared, pinned: x[:4].enqueue_read(pinned),
 }
 
 
@@ -142,9 +142,10 @@ TRANSFERS = {
 def test_a_build_waits_only_for_what_could_deadlock_it(kernels, before_build, transfer):
     require_live_status()
     statuses = []
+    pinned = cl.pinned(4, "i4")  # made first, since on Intel's runtime that may wait for a kernel
     with cl.Buffer(1 << 16, "i4") as x, cl.wrap(np.zeros(4, "i4"), copy=False) as shared:
         with kernels["slow_set"].enqueue(1, x, 1, 7, rounds(0.4)) as slow:
-            TRANSFERS[transfer](x, shared).release()
+            TRANSFERS[transfer](x, shared, pinned).release()
             before_build.append(lambda: statuses.append(slow.status))
             build()
         cl.current_queue().finish()
