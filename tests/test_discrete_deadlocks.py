@@ -9,6 +9,7 @@ from support import (
     KERNELS,
     eventually,
     ints,
+    on_posix,
     output_of,
     require,
     require_concurrency,
@@ -18,6 +19,7 @@ from support import (
 )
 
 import clcommons as cl
+from clcommons.array import vkfft
 from clcommons.devices import quirks
 from clcommons.objects.query import HANDLE
 from clcommons.raw import ffi, lib
@@ -164,6 +166,45 @@ def test_a_read_into_pageable_memory_waits_for_a_build(kernels, before_build):
         build()
         with reads[0].result() as event:
             assert (reads[1], event.result().tolist()) == (set(), [5])
+
+
+@on_posix
+@pytest.mark.parametrize("builder", ["Program", "VkFFT"])
+def test_a_signal_handler_may_use_the_context_while_a_read_waits_for_a_build(builder):
+    require_concurrency()
+    require(builder == "Program" or vkfft.library(), "the fft extra")
+    script = f"""
+        from clcommons import array as xp
+        from clcommons.array import host
+        pretend_discrete()
+        host.is_host = lambda device: False
+        cl.set_default()
+        x, stop, handled = ints([5]), threading.Event(), []
+
+        def keep_reading():
+            while not stop.is_set():
+                x.enqueue_read().wait()
+
+        def handle(*_):
+            cl.current_context().pool.trim()
+            handled.append(True)
+            signal.setitimer(signal.ITIMER_REAL, 0 if stop.is_set() else 0.01)
+
+        reader = threading.Thread(target=keep_reading)
+        reader.start()
+        signal.signal(signal.SIGALRM, handle)
+        signal.siginterrupt(signal.SIGALRM, False)  # the compiler's system calls must not fail
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+        if {builder == "Program"}:
+            cl.Program("kernel void k(global long *x) {{ *x = %d; }}" % time.time_ns())["k"]
+        else:
+            assert xp.fft.fft(xp.asarray(np.ones(8, "c8")))[0] == 8
+        stop.set()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        reader.join()
+        print(any(handled))
+    """
+    assert output_of(script, timeout=40) == "True"
 
 
 def test_a_first_launch_with_much_private_memory_follows_reads(kernels):

@@ -1,5 +1,6 @@
 """Fourier transforms by VkFFT, through the optional `pyvkfft`."""
 
+import contextlib
 import functools
 import importlib
 import math
@@ -101,19 +102,27 @@ class Plan:
 
 def plan_for(evaluator: Evaluator, queue: QueueState, x: Node, axes: Shape, divides: bool) -> Plan:
     """The plan for the forward transform of `x`. A context keeps those that it used last."""
+    context = evaluator.context
     # Going to another queue and back costs as much as a transform. The default one lasts as long as
     # the context, and all others share a plan, so that a new queue needs no new plans.
-    if queue is not evaluator.context.default_queue or not queue.in_order:
-        queue = own_queue(evaluator.context, "transforms")
+    if queue is not context.default_queue or not queue.in_order:
+        queue = own_queue(context, "transforms")
     key = queue, x.shape, x.dtype, axes, divides
+
+    def add_plan() -> None:
+        plans[key] = Plan(*key)
+        if len(plans) > MAX_PLANS:
+            plans.popitem(last=False)
+
     with evaluator.lock:
-        plans = evaluator.context.cache.setdefault(Plan, OrderedDict())
+        plans = context.cache.setdefault(Plan, OrderedDict())
         if key not in plans:
-            # VkFFT builds and releases programs of its own.
-            with evaluator.context.pageable_transfers.excluded():
-                plans[key] = Plan(*key)
-                if len(plans) > MAX_PLANS:
-                    plans.popitem(last=False)
+            # VkFFT builds and releases programs from Python code, so `build` wants the lock held.
+            # Not in a shared context, though: there VkFFT may wait for a command of PyOpenCL's
+            # that is behind a user event, and setting that event takes the lock.
+            needs_lock = context.quirks.is_discrete and not context.is_shared
+            with context.lock if needs_lock else contextlib.nullcontext():
+                context.pageable_transfers.build(add_plan)
         plans.move_to_end(key)
         plan: Plan = plans[key]
         return plan

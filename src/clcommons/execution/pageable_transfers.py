@@ -6,11 +6,12 @@ build, and in the first launch of a kernel that needs much private memory. Those
 as a release is (see pending_releases.py), so whichever comes second waits.
 """
 
-import contextlib
-from _thread import RLock
-from collections.abc import Callable, Iterator
+import functools
+import operator
+from collections.abc import Callable
 from typing import Any
 
+from clcommons.objects.interrupts import Lock
 from clcommons.objects.resource import KNOWN
 from clcommons.raw import core, lib
 from clcommons.raw.calls import CData, CFunction
@@ -21,7 +22,7 @@ class PageableTransfers:
 
     def __init__(self, lock: core.Lock, queues_at_work: Callable[[], list[Any]]) -> None:
         self._lock, self._queues_at_work = lock, queues_at_work
-        self._builds: set[RLock] = set()  # each is held for as long as its build lasts
+        self._builds: set[core.Lock] = set()  # each is held for as long as its build lasts
 
     def guarded(self, transfer: CFunction) -> CFunction:
         """`transfer` as a step that waits for the builds under way, and is noted in its queue."""
@@ -37,21 +38,30 @@ class PageableTransfers:
         step.__name__ = transfer.__name__
         return step
 
-    @contextlib.contextmanager
-    def excluded(self) -> Iterator[None]:
-        """None is under way during this scope, which must not take the context's lock."""
-        build = RLock()
-        with build:
+    def build[T](self, function: Callable[..., T], *arguments: object) -> T:
+        """Call `function` while none is under way. Other threads may take the lock meanwhile.
+
+        A transfer has the lock while it waits for a build, so the building thread must not ask for
+        it. A signal handler or a finaliser could, wherever Python code runs. So `function` should
+        be the driver's own, or else the caller should hold the lock.
+        """
+        for queue in self._queues():  # first without the lock, so that other threads go on
+            queue.drain()
+        lock, depth = self._lock, self._lock.depth()
+        with (build := Lock()):
+            call = functools.partial(function, *arguments)
+            steps: list[Any] = [lock.release, call, build.release]
             try:
-                for queue in self._queues():  # first without the lock, so that other threads go on
+                lock.acquire(True)
+                for queue in self._queues():
                     queue.drain()
-                with self._lock:
-                    for queue in self._queues():
-                        queue.drain()
-                    self._builds.add(build)
-                yield
+                self._builds.add(build)
+                result: T = list(map(operator.call, steps))[1]  # no Python code runs between them
             finally:
                 self._builds.discard(build)
+                if lock.depth() > depth:
+                    lock.release()
+        return result
 
     def finish(self) -> None:
         """Wait for them from within a command's step, where no marker may be issued."""

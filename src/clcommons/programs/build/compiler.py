@@ -138,11 +138,11 @@ def translate(
         # moves it to the end. PoCL passes on such an option only as part of a macro's.
         flags.append("-DCLCOMMONS_FOLDERS\t-idirafter\t.")
     options = " ".join(flags).encode()
-    with context.pageable_transfers.excluded():
-        if links:
-            status = lib.clBuildProgram(program, 0, NULL, options, NULL, NULL)
-        else:
-            status = lib.clCompileProgram(program, 0, NULL, options, 0, NULL, NULL, NULL, NULL)
+    build = context.pageable_transfers.build
+    if links:
+        status = build(lib.clBuildProgram, program, 0, NULL, options, NULL, NULL)
+    else:
+        status = build(lib.clCompileProgram, program, 0, NULL, options, 0, NULL, NULL, NULL, NULL)
     log = log_of(context, program)
     for link, folder in given.links.items():
         log = log.replace(link + os.sep, os.path.join(folder, ""))
@@ -165,10 +165,8 @@ def link(context: ContextState, programs: Sequence[CData], flags: Sequence[str])
         [*flags, *["-cl-kernel-arg-info"] * context.quirks.links_without_signatures]
     ).encode()
     status = ffi.new("cl_int *")
-    with context.pageable_transfers.excluded():
-        linked = lib.clLinkProgram(
-            context.handle, 0, NULL, passed, len(programs), programs, NULL, NULL, status
-        )
+    arguments = context.handle, 0, NULL, passed, len(programs), programs, NULL, NULL, status
+    linked: CData = context.pageable_transfers.build(lib.clLinkProgram, *arguments)
     try:
         log = log_of(context, linked) if status[0] and linked else ""
         _check(status[0], "clLinkProgram", context, log, flags, None)
